@@ -1,0 +1,45 @@
+// The contract between generated code and the runtime that calls it.
+#ifndef KINA_ABI_H_
+#define KINA_ABI_H_
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct kina_call kina_call;
+
+// One piece of a parallel loop. `worker` is below kina_call.threads, and no two pieces of a loop run at
+// the same time with the same worker, so it can choose scratch memory.
+typedef void (*kina_task)(void* environment, int64_t index, int64_t worker);
+
+// The services and the failure report of one call. Every field is 8 bytes, which generated code relies on.
+struct kina_call {
+  // A block aligned to 64 bytes (never null for 0 bytes), or null when memory runs out. What a call has
+  // neither released nor returned when it ends is released for it. Only the calling thread uses these two.
+  void* (*allocate)(kina_call* call, int64_t bytes);
+  void (*release)(kina_call* call, void* block);
+  // Runs task(environment, i, worker) for every i in 0..count and waits for all of them. Never nested.
+  void (*parallel)(kina_call* call, kina_task task, void* environment, int64_t count);
+  int64_t threads;
+  // A recursive function fails instead of taking the stack below this address.
+  uint64_t stack_limit;
+  // The numbers that the message of a failure mentions.
+  int64_t details[8];
+};
+
+// A compiled function, called only with arguments that meet its signature.
+//   arguments  the elements of each tensor, dense and row-major, at any alignment; never written
+//   dims       the value of each dimension parameter
+//   results    receives one block from `allocate` for each result; no two are the same
+//   extents    receives the shapes of the results, one after the other
+// Returns 0, or 1 + the position of a failure in the function's table of failures.
+typedef int32_t (*kina_entry)(kina_call* call, const void* const* arguments, const int64_t* dims,
+                              void** results, int64_t* extents);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif  // KINA_ABI_H_
