@@ -1,0 +1,298 @@
+"""The operations of the core calculus. `specs/core.md` has their typing rules and meaning.
+
+An axis is a position in a shape, from 0, where a pack counts as one. An operand may be of a subtype.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from kina_smt import Dim, Fact
+from kina_types.core.ir import Block
+from kina_types.core.types import Argument
+
+Number: TypeAlias = bool | int | float
+
+# fmt: off
+Elementwise: TypeAlias = Literal[
+    "add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power", "maximum", "minimum",
+    "negate", "abs", "floor", "exp", "log", "log1p", "expm1", "sqrt", "rsqrt", "tanh", "erf", "sin", "cos",
+    "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "and", "or", "not",
+    "select", "cast",
+]
+# fmt: on
+Reduction: TypeAlias = Literal["sum", "prod", "max", "min", "any", "all", "argmax", "argmin"]
+
+
+# The ten primitives of the shape calculus.
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    """A tensor of a literal shape, in row-major order. Values are rounded to the element type."""
+
+    values: tuple[Number, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Iota:
+    """`result[i] = i`, an `Index[N][N]`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Map:
+    """`result[i...] = function(operands[i...])`. Every operand has the result's shape."""
+
+    function: Elementwise
+
+
+@dataclass(frozen=True, slots=True)
+class Reduce:
+    """Combines along `axes`, which ascend. `argmax` and `argmin` take exactly one."""
+
+    kind: Reduction
+    axes: tuple[int, ...]
+    keepdims: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Contract:
+    """A sum of products of two operands, with a label for each axis: `mk,kn->mn` is (0, 1), (1, 2), (0, 2).
+
+    A label is at most once in each of the three, and in at least two of them.
+    """
+
+    left: tuple[int, ...]
+    right: tuple[int, ...]
+    result: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Reshape:
+    """The same elements in the same row-major order."""
+
+
+@dataclass(frozen=True, slots=True)
+class Transpose:
+    """Axis i of the result is axis `permutation[i]` of the operand."""
+
+    permutation: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Broadcast:
+    """For each axis of the operand, the result's axis that it becomes (ascending), or None for a stretched 1."""
+
+    axes: tuple[int | None, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    """`result[i...] = operand[start + i * step ...]`, of the same rank. A step is positive or negative.
+
+    A pack is taken whole, with start 0 and step 1.
+    """
+
+    starts: tuple[Dim, ...]
+    steps: tuple[Dim, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Concat:
+    axis: int
+
+
+# What those ten cannot express.
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """`(base, part)`: base, with the elements that this `Slice` would read replaced by those of part."""
+
+    starts: tuple[Dim, ...]
+    steps: tuple[Dim, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Gather:
+    """`(table, indices...)`, where each of the indices has the result's shape.
+
+    For each axis of the table, `axes` has the result's axis that it follows, or None to read the position from
+    the next of the indices. So `table[tokens]` is (None, 1), with tokens broadcast to [S, D].
+    """
+
+    axes: tuple[int | None, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Scatter:
+    """`(base, updates, indices...)`: writes each update where this `Gather` would read it, in row-major order."""
+
+    axes: tuple[int | None, ...]
+    combine: Literal["add", "replace"]
+
+
+@dataclass(frozen=True, slots=True)
+class Windows:
+    """`result[.., i, .., j] = operand[.., i * stride + j, ..]`: `axis` counts windows, a new last axis spans one."""
+
+    axis: int
+    stride: Dim
+
+
+@dataclass(frozen=True, slots=True)
+class Cumulate:
+    """The inclusive running sum."""
+
+    axis: int
+
+
+@dataclass(frozen=True, slots=True)
+class Sort:
+    """The positions along `axis` that sort the operand. Ties keep their order; NaN is the largest value."""
+
+    axis: int
+    descending: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Positions:
+    """Where a `bool[N]` is true, ascending: an `Index[N][K]`. Binds K, with `K <= N`."""
+
+
+# Between dimensions and values.
+
+
+@dataclass(frozen=True, slots=True)
+class Size:
+    """A dimension as a scalar: an i64, or an `Index` whose bound it is proved to be under."""
+
+    dim: Dim
+
+
+@dataclass(frozen=True, slots=True)
+class Measure:
+    """Binds a dimension to an i64 scalar, or to 0 if that is negative. An `Index` promises its bound."""
+
+
+@dataclass(frozen=True, slots=True)
+class AsIndex:
+    """An i64 tensor as an `Index` tensor. Fails at run time if an element is out of range."""
+
+
+@dataclass(frozen=True, slots=True)
+class Require:
+    """Fails at run time unless `fact` holds (it is known afterwards) or, without one, the bool operand is true."""
+
+    fact: Fact | None
+    text: str
+
+
+# Control flow.
+
+
+@dataclass(frozen=True, slots=True)
+class If:
+    """Branches on `fact`, which each branch then knows or knows false, or without one on the bool operand."""
+
+    fact: Fact | None
+    then: Block
+    otherwise: Block
+
+
+@dataclass(frozen=True, slots=True)
+class For:
+    """Runs body for each dimension `index` in `start..stop`, passing the operands from its results to its
+    parameters. Their types are those of the statement's results. `start` is not negative."""
+
+    index: str
+    start: Dim
+    stop: Dim
+    body: Block
+
+
+@dataclass(frozen=True, slots=True)
+class While:
+    """As `For`, while `condition`, which has the same parameter types as the body, gives a true bool."""
+
+    condition: Block
+    body: Block
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """Calls a function of the module, with one argument for each of its generics. Binds what it binds."""
+
+    function: str
+    arguments: tuple[Argument, ...]
+
+
+# What staging runs away.
+
+
+@dataclass(frozen=True, slots=True)
+class Build:
+    """A tuple, struct or list of the operands."""
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """One item of a tuple, field of a struct (both at a literal position) or item of a list."""
+
+    position: Dim
+
+
+@dataclass(frozen=True, slots=True)
+class WithPart:
+    """`(whole, part)`: whole, with that `Part` replaced."""
+
+    position: Dim
+
+
+@dataclass(frozen=True, slots=True)
+class Leafwise:
+    """`Map` on each leaf of trees of the result's type. A float scalar operand is cast to each leaf's type.
+
+    Without a function, every leaf is zero.
+    """
+
+    function: Elementwise | None
+
+
+@dataclass(frozen=True, slots=True)
+class Lambda:
+    """A closure over everything in scope. The body has one result."""
+
+    body: Block
+
+
+@dataclass(frozen=True, slots=True)
+class Apply:
+    """`(function, arguments...)`."""
+
+
+@dataclass(frozen=True, slots=True)
+class NewCell:
+    """The storage of a `var`, holding the operand."""
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """What a cell holds."""
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    """`(cell, value)`."""
+
+
+# fmt: off
+FlatOp: TypeAlias = (
+    Constant | Iota | Map | Reduce | Contract | Reshape | Transpose | Broadcast | Slice | Concat
+    | Update | Gather | Scatter | Windows | Cumulate | Sort | Positions
+    | Size | Measure | AsIndex | Require
+    | If | For | While | Call
+)
+# fmt: on
+Op: TypeAlias = FlatOp | Build | Part | WithPart | Leafwise | Lambda | Apply | NewCell | Load | Store

@@ -1,0 +1,135 @@
+"""The types of the core calculus. Flat core has only tensors of a known rank and element type."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import TypeAlias
+
+from kina_smt import Dim
+
+
+class DType(Enum):
+    """How an element is stored."""
+
+    BOOL = "bool"
+    U8 = "u8"
+    I8 = "i8"
+    I32 = "i32"
+    I64 = "i64"
+    F16 = "f16"
+    BF16 = "bf16"
+    F32 = "f32"
+    F64 = "f64"
+
+    @property
+    def is_float(self) -> bool:
+        return self in (DType.F16, DType.BF16, DType.F32, DType.F64)
+
+    @property
+    def is_integer(self) -> bool:
+        return self in (DType.U8, DType.I8, DType.I32, DType.I64)
+
+    @property
+    def bytes(self) -> int:
+        return 1 if self is DType.BOOL else int(self.value.lstrip("uifb")) // 8
+
+    def __str__(self) -> str:
+        return self.value
+
+
+@dataclass(frozen=True, slots=True)
+class Index:
+    """An integer proved to lie in `0..bound`. It is stored as, and is a subtype of, i64."""
+
+    bound: Dim
+
+
+@dataclass(frozen=True, slots=True)
+class ElementVariable:
+    """A generic element type, such as `T: Float`."""
+
+    name: str
+
+
+Element: TypeAlias = DType | Index | ElementVariable
+
+
+@dataclass(frozen=True, slots=True)
+class Pack:
+    """`*A`: any number of axes, which operations treat as one.
+
+    `Dim.var(name)` is the product of their extents.
+    """
+
+    name: str
+
+
+Shape: TypeAlias = tuple[Dim | Pack, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class TensorType:
+    element: Element
+    shape: Shape
+
+    @property
+    def dtype(self) -> DType:
+        """How the elements are stored. The element type must not be generic."""
+        assert not isinstance(self.element, ElementVariable)
+        return DType.I64 if isinstance(self.element, Index) else self.element
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        """The shape, which must have no pack."""
+        dims = tuple(extent for extent in self.shape if isinstance(extent, Dim))
+        assert len(dims) == len(self.shape)
+        return dims
+
+
+@dataclass(frozen=True, slots=True)
+class TupleType:
+    """The empty tuple is the type of a block with no value."""
+
+    items: tuple[Type, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class StructType:
+    """A struct applied to its generic arguments, which are already substituted in `fields`."""
+
+    name: str
+    arguments: tuple[Argument, ...]
+    fields: tuple[tuple[str, Type], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ListType:
+    item: Type
+    length: Dim
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionType:
+    parameters: tuple[Type, ...]
+    result: Type
+
+
+@dataclass(frozen=True, slots=True)
+class TypeVariable:
+    """A generic `P: Tree` or `X: Type`."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class CellType:
+    """The storage of a `var`."""
+
+    content: Type
+
+
+Type: TypeAlias = TensorType | TupleType | StructType | ListType | FunctionType | TypeVariable | CellType
+
+# What a generic stands for: a dimension, the axes of a pack, an element type or a type.
+Argument: TypeAlias = Dim | Shape | Element | Type
