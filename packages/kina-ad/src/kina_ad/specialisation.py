@@ -1,0 +1,59 @@
+"""What goes into staging and what comes out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from kina_syntax import Diagnostic
+from kina_types.core.ir import Function, Module
+from kina_types.core.substitute import components
+from kina_types.core.types import DType, ListType, Type
+
+
+@dataclass(frozen=True, slots=True)
+class Specialisation:
+    """The choices that are fixed at compile time, each by the name of a generic of the entry point."""
+
+    # The rank of each pack. The axes of `*A` become the dimensions `A.0`, `A.1` and so on.
+    ranks: Mapping[str, int] = field(default_factory=dict)
+    # The element type of each `T: Float`.
+    elements: Mapping[str, DType] = field(default_factory=dict)
+    # Dimensions to compile in: all of `static_dimensions(function)`, and any others that you like.
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    # The type of each `Tree` or `Type` generic. The dimensions that it names become generics of the result.
+    types: Mapping[str, Type] = field(default_factory=dict)
+    # The parameters that take their defaults.
+    omitted: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Staged:
+    """A flat module, and how the tensors of its entry point nest.
+
+    The entry point takes the tensor leaves of `parameters` and gives those of `result`, depth first and from
+    left to right. Its generics are the dimensions left open, and its binds are the `?K` of `result`.
+    """
+
+    module: Module
+    parameters: tuple[tuple[str, Type], ...]
+    result: Type
+
+
+class StageError(Exception):
+    """A well-typed program that cannot be made flat."""
+
+    def __init__(self, *diagnostics: Diagnostic) -> None:
+        super().__init__("\n".join(diagnostic.message for diagnostic in diagnostics))
+        self.diagnostics = diagnostics
+
+
+def static_dimensions(function: Function) -> frozenset[str]:
+    """The dimensions that the lengths of a function's lists depend on, which a specialisation must fix."""
+    return frozenset(
+        name
+        for parameter in function.body.parameters
+        for component in components(parameter.type)
+        if isinstance(component, ListType)
+        for name in component.length.variables
+    )

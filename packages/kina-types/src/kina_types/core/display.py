@@ -1,0 +1,57 @@
+"""Types in the spelling of the surface language, for messages and signatures."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from kina_smt import Dim
+from kina_types.core.types import (
+    Argument,
+    CellType,
+    DType,
+    ElementVariable,
+    FunctionType,
+    Index,
+    ListType,
+    Pack,
+    StructType,
+    TensorType,
+    TupleType,
+    TypeVariable,
+)
+
+__all__ = ["show"]
+
+
+def show(term: Argument | Pack, found: Collection[str] = ()) -> str:
+    """A type, element type, shape or dimension as a user writes it. Names in `found` are shown as `?K`."""
+
+    def listed(terms: Iterable[Argument | Pack]) -> str:
+        return ", ".join(show(item, found) for item in terms)
+
+    match term:
+        case Dim():
+            return f"?{term}" if term.variable in found else str(term)
+        case Pack(name):
+            return f"*{name}"
+        case tuple():
+            return f"[{listed(term)}]"
+        case DType():
+            return str(term)
+        case Index(bound):
+            return f"Index[{show(bound, found)}]"
+        case ElementVariable(name) | TypeVariable(name):
+            return name
+        case TensorType(element, shape):
+            return show(element, found) + (show(shape, found) if shape else "")
+        case TupleType(items):
+            return f"({listed(items)}{',' if len(items) == 1 else ''})"
+        case StructType(name, arguments, _):
+            spliced = [item for each in arguments for item in (each if isinstance(each, tuple) else (each,))]
+            return f"{name}[{listed(spliced)}]" if spliced else name
+        case ListType(item, length):
+            return f"List[{listed((item, length))}]"
+        case FunctionType(parameters, result):
+            return f"fn({listed(parameters)}) -> {show(result, found)}"
+        case CellType(content):
+            return f"var {show(content, found)}"
