@@ -1,0 +1,31 @@
+"""Adds the extension module to a wheel: kina-runtime's own, or the root project's."""
+
+import runpy
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+PACKAGE = Path(__file__).parent
+
+
+class NativeHook(BuildHookInterface):  # type: ignore[type-arg]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        # kina-runtime's sdist carries a copy of native/.
+        native = PACKAGE / "native" if (PACKAGE / "native").is_dir() else PACKAGE.parents[1] / "native"
+        builder = runpy.run_path(str(native / "native_build.py"))
+        self._scratch = tempfile.TemporaryDirectory()
+        editable = version == "editable"
+        try:
+            module = builder["build_extension"](
+                PACKAGE / "src/kina_runtime" if editable else Path(self._scratch.name)
+            )
+        except builder["BuildError"] as error:
+            raise SystemExit(f"error: {error}") from None
+        if not editable:
+            build_data["force_include"][str(module)] = f"kina_runtime/{module.name}"
+        build_data.update(pure_python=False, infer_tag=True)
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self._scratch.cleanup()

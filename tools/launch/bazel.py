@@ -1,0 +1,30 @@
+"""tools/bazel: runs the pinned Bazel."""
+
+import os
+import shutil
+import sys
+
+from launch import locks
+from launch.store import SetupError
+
+ELSEWHERE = """\
+the pinned Bazel runs only on Linux on x86-64 with glibc.
+Run the same tests and linters with pytest (Python 3.11 or newer), from the repository's root:
+    python3 -m venv .venv
+    .venv/bin/pip install -r third_party/pypi/development.lock
+    .venv/bin/pip install --no-deps --no-build-isolation -e .
+    .venv/bin/pytest"""
+
+
+def main() -> None:
+    if not locks.platform_is_pinned():
+        raise SetupError(ELSEWHERE)
+    locks.compiler()
+    if not shutil.which("gcc") and shutil.which("clang"):
+        os.environ.setdefault("CC", "clang")  # Bazel looks only for gcc.
+    prefix = locks.conda("bazel")
+    # conda's own wrapper splits arguments at spaces and leaves the JDK to chance.
+    program = str(prefix / "bin/bazel-real")
+    startup = [f"--output_user_root={prefix}/share/bazel", f"--server_javabase={prefix}/lib/jvm"]
+    arguments = sys.argv[1:]
+    os.execv(program, [program, *([] if arguments == ["--version"] else startup), *arguments])

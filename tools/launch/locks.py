@@ -1,0 +1,96 @@
+"""Installs the contents of the lock files in third_party/."""
+
+import importlib.util
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from launch.store import ROOT, Command, SetupError, entry, provide, run
+
+PYPI = ROOT / "third_party/pypi"
+CONDA = ROOT / "third_party/conda"
+HOST_PYTHON = Path(sys.executable)
+
+
+def platform_is_pinned() -> bool:
+    """Whether the conda locks, which are for linux-64, run here."""
+    return (
+        sys.platform == "linux"
+        and os.uname().machine == "x86_64"
+        and "CS_GNU_LIBC_VERSION" in os.confstr_names
+        and "musl" not in getattr(sys.implementation, "_multiarch", "")
+    )
+
+
+def compiler() -> str:
+    """The C++ compiler's command: $CXX, or else the first of the usual names."""
+    chosen = os.environ.get("CXX", "").strip()
+    for command in [chosen] if chosen else ["c++", "g++", "clang++"]:
+        if shutil.which(command.split()[0]):
+            return command
+    raise SetupError(
+        f"CXX is set to `{chosen}`, which is not a program"
+        if chosen
+        else "no C++ compiler was found. Install g++ or clang++ (on Debian: apt install g++), or set CXX"
+    )
+
+
+def identity(python: Path) -> str:
+    """What decides which wheels and extension modules an interpreter can load."""
+    if python == HOST_PYTHON:
+        return f"{sys.version} {sys.platform} {os.uname().machine}"
+    return str(python)  # The path of the pinned one has its lock's hash in it.
+
+
+def pip(python: Path) -> Command:
+    """A command that runs pip: the installed one, or else the copy that `ensurepip` carries."""
+    if python != HOST_PYTHON:
+        bundled = list(python.parents[1].glob("lib/python3*/ensurepip/_bundled/pip-*.whl"))
+    elif importlib.util.find_spec("pip"):
+        return [python, "-m", "pip"]
+    else:
+        spec = importlib.util.find_spec("ensurepip")
+        bundled = list(Path(spec.origin).parent.glob("_bundled/pip-*.whl")) if spec and spec.origin else []
+    if not bundled:
+        raise SetupError(
+            f"{python} has neither pip nor ensurepip, and the first run needs one of them. "
+            "Install pip (on Debian: apt install python3-pip)"
+        )
+    return [python, "-I", bundled[0] / "pip"]
+
+
+def install_wheels(python: Path, lock: Path, directory: Path) -> None:
+    options = ["--require-hashes", "--no-deps", "--only-binary=:all:", "--disable-pip-version-check"]
+    # Nothing outside `directory` changes, so a user's settings about where to install do not apply.
+    environment = {**os.environ, "PIP_REQUIRE_VIRTUALENV": "0", "PIP_USER": "0"}
+    run([*pip(python), "install", *options, "--target", directory, "--requirement", lock], environment)
+
+
+def wheels(name: str, python: Path = HOST_PYTHON) -> Path:
+    """A directory for PYTHONPATH with the packages of one PyPI lock."""
+    lock = PYPI / f"{name}.lock"
+    directory = entry(name, [lock, identity(python)])
+    doing = f"installing the packages of {lock.relative_to(ROOT)}"
+    return provide(directory, doing, lambda: install_wheels(python, lock, directory))
+
+
+def rattler(*arguments: str | Path) -> str:
+    """Runs conda_env.py, which needs py-rattler."""
+    script = Path(__file__).with_name("conda_env.py")
+    return run([HOST_PYTHON, script, *arguments], {**os.environ, "PYTHONPATH": str(wheels("rattler"))})
+
+
+def conda(name: str) -> Path:
+    """A prefix with the packages of one conda lock."""
+    lock = CONDA / f"{name}.linux-64.lock"
+    prefix = entry(name, [lock])
+
+    def fill() -> None:
+        rattler("install", lock, prefix)
+
+    return provide(prefix, f"installing the pinned {name} into {prefix}", fill)
+
+
+def pinned_python() -> Path:
+    return conda("python") / "bin/python3"
