@@ -6,7 +6,7 @@ Division floors. Simplification may assume that a symbolic divisor is not zero; 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from math import gcd
 from operator import attrgetter
 from typing import Any, ClassVar, TypeAlias
@@ -258,20 +258,30 @@ class Dim:
         """Replace variables, all at once."""
         if values.keys().isdisjoint(self.variables):
             return self
+
+        def replace(atom: Atom) -> Dim:
+            if values.keys().isdisjoint(atom.variables):
+                return Dim.of_atom(atom)
+            if isinstance(atom, Variable):
+                return values[atom.name]
+            return atom.build(atom.left.substitute(values), atom.right.substitute(values))
+
+        return self.map_atoms(replace)
+
+    def map_atoms(self, replace: Callable[[Atom], Dim]) -> Dim:
+        """Replace each outermost atom."""
+        images = {atom: replace(atom) for atom in self.atoms}
+        if all(image.atom == atom for atom, image in images.items()):
+            return self
         result: list[Term] = []
         for monomial, coefficient in self.terms:
             product = Dim.of(coefficient)
             for atom in monomial:
-                if values.keys().isdisjoint(atom.variables):
-                    product *= Dim.of_atom(atom)
-                elif isinstance(atom, Variable):
-                    product *= values[atom.name]
-                else:
-                    product *= atom.build(atom.left.substitute(values), atom.right.substitute(values))
-            if len(self.terms) == 1:
-                return product
+                product *= images[atom]
             result += product.terms
-        return Dim.from_terms(result)
+            if len(result) > MAX_SIZE:
+                raise TooComplexError
+        return product if len(self.terms) == 1 else Dim.from_terms(result)
 
     def evaluate(self, values: Mapping[str, int]) -> int:
         total = 0
@@ -395,6 +405,16 @@ def _checked(terms: list[Term]) -> Dim:
     return Dim(tuple(terms))
 
 
+def operations(dims: Iterable[Dim]) -> list[Quotient | Remainder | Minimum | Maximum]:
+    """The distinct atoms other than variables, at any depth, inner ones first."""
+    found: dict[Quotient | Remainder | Minimum | Maximum, None] = {}
+    for dim in dims:
+        for atom in dim.atoms:
+            if not isinstance(atom, Variable) and atom not in found:
+                found.update(dict.fromkeys([*operations((atom.left, atom.right)), atom]))
+    return list(found)
+
+
 def without(monomial: Monomial, factors: Monomial) -> Monomial | None:
     """The monomial divided by the factors, if it has them all."""
     rest = list(monomial)
@@ -415,6 +435,8 @@ def long_division(dividend: Dim, divisor: Dim) -> tuple[Dim, Dim]:
         if not step.terms:
             return whole, rest
         whole, rest = whole + step, rest - step * divisor
+        if len(divisor.terms) == 1:
+            return whole, rest
 
 
 def _reduce(left: Dim, right: Dim) -> tuple[Dim, Dim, Dim, Dim, int]:
@@ -509,7 +531,8 @@ def _spell_atom(atom: Atom, bare: bool) -> str:
         case Minimum(left, right) | Maximum(left, right):
             return f"{type(atom).__name__.lower()}({left}, {right})"
         case Quotient(left, right) | Remainder(left, right):
-            text = f"{_spell_operand(left)} {'//' if isinstance(atom, Quotient) else '%'} {_spell_operand(right)}"
+            symbol = "//" if isinstance(atom, Quotient) else "%"
+            text = f"{_spell_operand(left)} {symbol} {_spell_operand(right)}"
             return text if bare else f"({text})"
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -49,7 +49,7 @@ class And:
 
     @property
     def variables(self) -> frozenset[str]:
-        return frozenset().union(*[part.variables for part in self.parts])
+        return names_in(self.parts)
 
     def substitute(self, values: Mapping[str, Dim]) -> And:
         return And(tuple([part.substitute(values) for part in self.parts]))
@@ -67,7 +67,7 @@ class Or:
 
     @property
     def variables(self) -> frozenset[str]:
-        return frozenset().union(*[part.variables for part in self.parts])
+        return names_in(self.parts)
 
     def substitute(self, values: Mapping[str, Dim]) -> Or:
         return Or(tuple([part.substitute(values) for part in self.parts]))
@@ -105,3 +105,40 @@ FALSE: Fact = Or(())
 
 def _operand(fact: Fact) -> str:
     return f"({fact})" if isinstance(fact, And | Or) and fact.parts else str(fact)
+
+
+_OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+
+
+def conjuncts(fact: Fact, truth: bool = True) -> list[Compare | Or]:
+    """Parts that together say that the fact has this truth value. None of them contains a `Not`."""
+    match fact:
+        case Compare(op, left, right):
+            return [fact if truth else Compare(_OPPOSITES[op], left, right)]
+        case Not(inner):
+            return conjuncts(inner, not truth)
+        case And(parts) | Or(parts):
+            pieces = [conjuncts(part, truth) for part in parts]
+            if isinstance(fact, And) == truth or len(parts) == 1:
+                return [conjunct for piece in pieces for conjunct in piece]
+            return [Or(tuple([piece[0] if len(piece) == 1 else And(tuple(piece)) for piece in pieces]))]
+
+
+def comparisons(fact: Fact) -> list[Compare]:
+    """Every comparison inside the fact."""
+    match fact:
+        case Compare():
+            return [fact]
+        case Not(inner):
+            return comparisons(inner)
+        case And(parts) | Or(parts):
+            return [comparison for part in parts for comparison in comparisons(part)]
+
+
+def sides(facts: Iterable[Fact]) -> list[Dim]:
+    """Every dimension that the facts compare."""
+    return [side for fact in facts for each in comparisons(fact) for side in (each.left, each.right)]
+
+
+def names_in(facts: Iterable[Fact]) -> frozenset[str]:
+    return frozenset().union(*[fact.variables for fact in facts])
