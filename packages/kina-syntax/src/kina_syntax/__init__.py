@@ -2,7 +2,21 @@
 
 from kina_syntax import ast, sexpr
 from kina_syntax.diagnostic import Diagnostic, Severity, render
+from kina_syntax.parser import MAX_DEPTH, parse
+from kina_syntax.printer import unparse
 from kina_syntax.reading import read_source
 from kina_syntax.source import Source, Span
 
-__all__ = ["Diagnostic", "Severity", "Source", "Span", "ast", "read_source", "render", "sexpr"]
+__all__ = [
+    "MAX_DEPTH",
+    "Diagnostic",
+    "Severity",
+    "Source",
+    "Span",
+    "ast",
+    "parse",
+    "read_source",
+    "render",
+    "sexpr",
+    "unparse",
+]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+from pathlib import Path
 
 from kina_syntax.diagnostic import Diagnostic
 from kina_syntax.source import Source, Span
@@ -22,8 +23,7 @@ def read_source(path: str | os.PathLike[str]) -> Source | Diagnostic:
     name = os.fspath(path)
     whole = Span(Source(name, ""), 0, 0)
     try:
-        with open(name, "rb") as file:
-            data = file.read()
+        data = Path(name).read_bytes()
     except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         return Diagnostic("error", "K1000", f"cannot read {name}: {reason}", whole)

@@ -1,0 +1,275 @@
+"""Builds the tree as the parser reduces: one method for each rule or alias of grammar.lark.
+
+The grammar is a little wider than the language, so that what lies between gets a precise message here.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from kina_syntax import ast
+from kina_syntax.diagnostic import Diagnostic
+from kina_syntax.lexer import Token
+from kina_syntax.messages import not_supported
+from kina_syntax.source import Span
+
+Parts: TypeAlias = list[Any]
+
+
+class MalformedError(Exception):
+    def __init__(self, diagnostic: Diagnostic) -> None:
+        super().__init__(diagnostic.title)
+        self.diagnostic = diagnostic
+
+
+class Builder:
+    """Holds no state, so one serves every thread."""
+
+    def _sequence(self, parts: Parts) -> tuple[ast.Node, ...]:
+        return tuple(part for part in parts if not isinstance(part, Token))
+
+    def _optional(self, parts: Parts) -> ast.Node | None:
+        return parts[-1] if parts else None
+
+    generics = parameters = fields = where = types = patterns = items = _sequence
+    result = annotation = default = bound = _optional
+
+    # Declarations
+
+    def function(self, parts: Parts) -> ast.Function:
+        _, name, generics, _, parameters, _, result, where, body = parts
+        for parameter in parameters:
+            if parameter.type is None:
+                cure = f"write it after the name, as in `{parameter.name}: f32[N]`"
+                raise _malformed("K1110", f"parameter `{parameter.name}` needs a type", parameter.span, cure)
+        return ast.Function(name.text, generics, parameters, result, where, body, **_named(name, parts))
+
+    def struct(self, parts: Parts) -> ast.Struct:
+        _, name, generics, where, _, fields, _ = parts
+        return ast.Struct(name.text, generics, where, fields, **_named(name, parts))
+
+    def alias(self, parts: Parts) -> ast.Alias:
+        _, name, generics, value = parts
+        return ast.Alias(name.text, generics, value, **_named(name, parts))
+
+    def const(self, parts: Parts) -> ast.Const:
+        _, name, annotation, value = parts
+        return ast.Const(name.text, annotation, value, **_named(name, parts))
+
+    def import_(self, parts: Parts) -> ast.Import:
+        _, path, _, names, _ = parts
+        return ast.Import(tuple(name.text for name in path), names, span=_span(parts), path_span=_span(path))
+
+    def path(self, parts: Parts) -> Parts:
+        return parts if len(parts) == 1 else [*parts[0], parts[2]]
+
+    def imported(self, parts: Parts) -> tuple[ast.Name, ...]:
+        return tuple(self.name([token]) for token in parts)
+
+    def generic(self, parts: Parts) -> ast.Generic:
+        name, kind, default = parts
+        return ast.Generic(name.text, False, kind, default, **_named(name, parts))
+
+    def variadic(self, parts: Parts) -> ast.Generic:
+        return ast.Generic(parts[1].text, True, None, None, **_named(parts[1], parts))
+
+    def parameter(self, parts: Parts) -> ast.Parameter:
+        name, annotation, default = parts
+        return ast.Parameter(name.text, annotation, default, **_named(name, parts))
+
+    def field(self, parts: Parts) -> ast.Field:
+        return ast.Field(parts[0].text, parts[2], **_named(parts[0], parts))
+
+    # Types
+
+    def function_type(self, parts: Parts) -> ast.FunctionType:
+        return ast.FunctionType(_plain(parts[2]), parts[4], span=_span(parts))
+
+    def type_binary(self, parts: Parts) -> ast.Binary:
+        if parts[1].text == "@":
+            raise MalformedError(not_supported("sharding", parts[1].span))
+        return self.binary(parts)
+
+    def run_time_dim(self, parts: Parts) -> ast.RunTimeDim:
+        return ast.RunTimeDim(parts[1].text, span=_span(parts))
+
+    def type_subscript(self, parts: Parts) -> ast.Subscript:
+        return ast.Subscript(parts[0], parts[2], span=_span(parts))
+
+    # Statements
+
+    def block(self, parts: Parts) -> ast.Block:
+        return ast.Block(tuple(parts[1:-1]), span=_span(parts))
+
+    def statement(self, parts: Parts) -> ast.ExprStatement:
+        return ast.ExprStatement(parts[0], span=parts[0].span)
+
+    def let(self, parts: Parts) -> ast.Let:
+        binder, pattern, annotation, value = parts
+        return ast.Let(pattern, annotation, value, binder.text == "var", span=_span(parts))
+
+    def assign(self, parts: Parts) -> ast.Assign:
+        targets = [parts[0]]
+        while targets:
+            if isinstance(target := targets.pop(), ast.Tuple):
+                targets += target.items
+            else:
+                _check_target(target)
+        return ast.Assign(parts[0], None, parts[1], span=_span(parts))
+
+    def update(self, parts: Parts) -> ast.Assign:
+        target, operator, value = parts
+        _check_target(target)
+        return ast.Assign(target, operator.text[:-1], value, span=_span(parts))
+
+    def for_(self, parts: Parts) -> ast.For:
+        return ast.For(parts[1], parts[2], parts[3], span=_span(parts))
+
+    def while_(self, parts: Parts) -> ast.While:
+        return ast.While(parts[1], parts[2], span=_span(parts))
+
+    def require(self, parts: Parts) -> ast.Require:
+        return ast.Require(parts[1], span=_span(parts))
+
+    def range_(self, parts: Parts) -> ast.Range:
+        return ast.Range(parts[0], parts[1], span=_span(parts))
+
+    def name_pattern(self, parts: Parts) -> ast.Pattern:
+        (name,) = parts
+        return (
+            ast.Wildcard(span=name.span) if name.text == "_" else ast.NamePattern(name.text, span=name.span)
+        )
+
+    def tuple_pattern(self, parts: Parts) -> ast.TuplePattern:
+        return ast.TuplePattern(_tuple_items(parts), span=_span(parts))
+
+    # Expressions
+
+    def name(self, parts: Parts) -> ast.Name:
+        return ast.Name(parts[0].text, span=parts[0].span)
+
+    def literal(self, parts: Parts) -> ast.Expr:
+        span = parts[0].span
+        match parts[0].value:
+            case bool(truth):
+                return ast.Boolean(truth, span=span)
+            case int(whole):
+                return ast.Integer(whole, span=span)
+            case float(real):
+                return ast.Float(real, span=span)
+            case str(text):
+                return ast.String(text, span=span)
+            case None:
+                return ast.NoneLiteral(span=span)
+            case _:
+                return ast.EllipsisLiteral(span=span)
+
+    def binary(self, parts: Parts) -> ast.Binary:
+        left, operator, right = parts
+        return ast.Binary(operator.text, left, right, span=left.span.to(right.span))
+
+    def unary(self, parts: Parts) -> ast.Unary:
+        return ast.Unary(parts[0].text, parts[1], span=_span(parts))
+
+    def compare(self, parts: Parts) -> ast.Compare:
+        return ast.Compare(tuple(token.text for token in parts[1::2]), tuple(parts[::2]), span=_span(parts))
+
+    def group(self, parts: Parts) -> ast.Node:
+        inner: ast.Node = parts[1]
+        return replace(inner, span=_span(parts))
+
+    def tuple_(self, parts: Parts) -> ast.Tuple:
+        return ast.Tuple(_plain(_tuple_items(parts)), span=_span(parts))
+
+    def list_(self, parts: Parts) -> ast.ListLiteral:
+        return ast.ListLiteral(_plain(parts[1], ast.Splat), span=_span(parts))
+
+    def subscript(self, parts: Parts) -> ast.Subscript:
+        return ast.Subscript(parts[0], _plain(parts[2], ast.Splat, ast.Slice), span=_span(parts))
+
+    def call(self, parts: Parts) -> ast.Call:
+        arguments: list[ast.Expr] = []
+        keywords: dict[str, ast.Keyword] = {}
+        for item in _plain(parts[2], ast.Keyword):
+            if isinstance(item, ast.Keyword):
+                if item.name in keywords:
+                    raise _malformed("K1120", f"`{item.name}` is given twice in this call", item.name_span)
+                keywords[item.name] = item
+            elif keywords:
+                title = "a positional argument cannot follow a keyword argument"
+                raise _malformed("K1120", title, item.span, "move it to the front, or give it its name")
+            else:
+                arguments.append(item)
+        return ast.Call(parts[0], tuple(arguments), tuple(keywords.values()), span=_span(parts))
+
+    def attribute(self, parts: Parts) -> ast.Attribute:
+        return ast.Attribute(parts[2].text, parts[0], **_named(parts[2], parts))
+
+    def tuple_item(self, parts: Parts) -> ast.TupleItem:
+        value, _, position = parts
+        if not position.text.isdigit():
+            raise _malformed("K1060", "expected a field's name or a position after `.`", position.span)
+        return ast.TupleItem(value, position.value, span=_span(parts))
+
+    def closure(self, parts: Parts) -> ast.Closure:
+        return ast.Closure(parts[2], parts[4], parts[5], span=_span(parts))
+
+    def if_(self, parts: Parts) -> ast.If:
+        return ast.If(parts[1], parts[2], parts[3] if len(parts) > 3 else None, span=_span(parts))
+
+    def keyword(self, parts: Parts) -> ast.Keyword:
+        return ast.Keyword(parts[0].text, parts[1], **_named(parts[0], parts))
+
+    def splat(self, parts: Parts) -> ast.Splat:
+        return ast.Splat(parts[1], span=_span(parts))
+
+    def slice_(self, parts: Parts) -> ast.Slice:
+        start, stop, step = (*parts[::2], None)[:3]
+        return ast.Slice(start, stop, step, span=_span(parts))
+
+
+_MISPLACED = {
+    ast.Splat: ("`*` spreads only into a shape or a list", "as in `f32[*A, N]` or `[*A, N]`"),
+    ast.Slice: ("a slice stands only in a subscript", "as in `x[a:b]`; a keyword argument is `name = value`"),
+    ast.Keyword: ("`name = value` stands only in a call", "a comparison is `==`"),
+}
+
+
+def _plain(items: tuple[Any, ...], *allowed: type[ast.Node]) -> tuple[Any, ...]:
+    """The items, unless one is a splat, slice or keyword where that is not `allowed`."""
+    for item in items:
+        if type(item) in _MISPLACED and type(item) not in allowed:
+            title, cure = _MISPLACED[type(item)]
+            raise _malformed("K1130", title, item.span, cure)
+    return items
+
+
+def _check_target(target: ast.Expr) -> None:
+    root = target
+    while isinstance(root, ast.Attribute | ast.TupleItem | ast.Subscript):
+        root = root.value
+    if not isinstance(root, ast.Name):
+        cure = "assign to a `var`, or to a field or an element of one; a comparison is `==`"
+        raise _malformed("K1100", "this cannot be assigned to", target.span, cure)
+
+
+def _tuple_items(parts: Parts) -> tuple[Any, ...]:
+    return () if len(parts) == 2 else (parts[1], *parts[2])
+
+
+def _span(parts: Parts) -> Span:
+    """From the first part to the last, leaving out optional parts that are absent."""
+    first, last = parts[0], parts[-1]
+    if first is None or last is None:
+        first, *_, last = [part for part in parts if part is not None] * 2
+    span: Span = first.span.to(last.span)
+    return span
+
+
+def _named(name: Token, parts: Parts) -> dict[str, Any]:
+    return {"span": _span(parts), "name_span": name.span}
+
+
+def _malformed(code: str, title: str, span: Span, cure: str | None = None) -> MalformedError:
+    return MalformedError(Diagnostic("error", code, title, span, help=cure))

@@ -1,0 +1,124 @@
+"""Says in words why the parser stopped at a token."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+
+from kina_syntax.diagnostic import Diagnostic
+from kina_syntax.layout import DECLARATIONS
+from kina_syntax.lexer import RESERVED, Token
+from kina_syntax.source import Span
+
+UNSUPPORTED_DECLARATIONS = {
+    "effect": "effect declarations",
+    "format": "sparse formats",
+    "structure": "tensor structures",
+    "kernel": "kernels",
+}
+_UNSUPPORTED_CLAUSES = {"with": "effect bounds (`with`)", "requires": "capabilities (`requires`)"}
+_UNSUPPORTED_PREFIXES = {"handle": "effect handlers", "route": "routing"}
+
+_OTHER_SPELLINGS = {
+    "&&": "and", "&": "and", "||": "or", "|": "or", "!": "not", "~": "not", "^": "**", "=>": "->",
+    "def": "fn", "func": "fn", "function": "fn", "class": "struct", "elif": "else if",
+    "lambda": "fn(x) { ... }",
+    "from": "import a.b { x, y }", "use": "import a.b { x, y }", "assert": "require", "mut": "var",
+}  # fmt: skip
+
+_WORDS = {
+    "NAME": "a name", "COLON": "`:`", "_EQUALS": "`=`", "_IN": "`in`", "_ARROW": "`->`", "_COMMA": "`,`",
+    "LPAR": "`(`", "RPAR": "`)`", "RBRACKET": "`]`", "LBRACE": "`{`", "RBRACE": "`}`", "_END": "a new line",
+}  # fmt: skip
+
+
+def not_supported(feature: str, span: Span) -> Diagnostic:
+    return Diagnostic("error", "K1080", f"this version of Kina does not support {feature}", span)
+
+
+def unexpected(tokens: list[Token], at: int, accepted: Set[str]) -> Diagnostic:
+    """Why `tokens[at]`, or the end if there is none, cannot follow what is before it."""
+    token = tokens[min(at, len(tokens) - 1)]
+    if isinstance(token.value, Diagnostic):
+        return token.value
+    if at == 0:
+        return _not_a_declaration(tokens)
+    previous = tokens[at - 1]
+    if at == len(tokens):
+        end = Span(token.span.source, token.span.end, token.span.end)
+        token = Token("_END", "\n", end)
+    if token.text == "return":
+        cure = "a block's value is its last expression; to leave early, put the rest under `else`"
+        return Diagnostic("error", "K1070", "Kina has no `return`", token.span, help=cure)
+    if token.text == "is":
+        return not_supported("sparse, structured or sharded types (`is`)", token.span)
+    if token.text in _UNSUPPORTED_CLAUSES and "LBRACE" in accepted:
+        return not_supported(_UNSUPPORTED_CLAUSES[token.text], token.span)
+    if token.type == "NAME" and previous.text in _UNSUPPORTED_PREFIXES:
+        return not_supported(_UNSUPPORTED_PREFIXES[previous.text], previous.span)
+    if (previous.text, token.text) == ("target", "has"):
+        return not_supported("tests of the target", previous.span)
+    found = "the end of the line" if token.text == "\n" else f"`{token.text}`"
+    title = f"expected {_expected(accepted)}, found {found}"
+    return Diagnostic("error", "K1060", title, token.span, help=_cure(tokens, at, token, accepted))
+
+
+def _not_a_declaration(tokens: list[Token]) -> Diagnostic:
+    token = tokens[0]
+    if token.text in UNSUPPORTED_DECLARATIONS:
+        return not_supported(UNSUPPORTED_DECLARATIONS[token.text], token.span)
+    cure = "a file holds `fn`, `struct`, `type`, `const` and `import` declarations"
+    if token.text in ("let", "var") or [second.text for second in tokens[1:2]] == ["="]:
+        cure = "outside a function, name a value with `const name = ...`"
+    title = f"expected a declaration, found `{token.text}`"
+    return Diagnostic("error", "K1060", title, token.span, help=_respelling(token) or cure)
+
+
+def _expected(accepted: Set[str]) -> str:
+    if "LITERAL" in accepted and "SIGN" in accepted:
+        return "a type or a dimension" if "QUESTION" in accepted else "an expression"
+    if "NAME" in accepted:
+        return "a name"
+    if "DOT" in accepted and "SIGN" in accepted:
+        # A whole operand has been read. Any operator could follow, but what would end it is more useful.
+        accepted = accepted - {"LPAR"} - ({"_EQUALS", "COLON"} if "COMPARE" in accepted else set())
+    words = [word for kind, word in _WORDS.items() if kind in accepted] or ["a new line"]
+    return " or ".join(filter(None, (", ".join(words[:-1]), words[-1])))
+
+
+def _cure(tokens: list[Token], at: int, token: Token, accepted: Set[str]) -> str | None:
+    previous = tokens[at - 1]
+    starts_statement = previous.type in ("_END", "LBRACE")
+    if token.text == "//" and starts_statement:
+        return "a comment starts with `#`"
+    if previous.text == "\n" and token.type in ("STAR", "PRODUCT", "POWER", "COMPARE", "AND", "OR", "DOT"):
+        return f"the line above has ended; put the `{token.text}` at its end to continue it"
+    if token.type == "NAME" and previous.text in DECLARATIONS and at > 1:
+        if previous.text == "fn":
+            return f"inside a function, write `let {token.text} = fn(...) {{ ... }}`"
+        return f"`{previous.text}` stands only at the top level of a file"
+    if respelling := _respelling(token) or _respelling(previous):
+        return respelling
+    if token.text in RESERVED and "NAME" in accepted and "SIGN" not in accepted:
+        return f"`{token.text}` is a reserved word"
+    if tokens[0].type == "IMPORT":
+        return "an import lists its names, as in `import std.nn { gelu, softmax }`"
+    if token.type == "IF" and "DOT" in accepted:
+        return "a choice is written `if condition { a } else { b }`"
+    if token.type == "COLON" and "LBRACE" in accepted:
+        return "a body stands between `{` and `}`"
+    if token.type == "_EQUALS" and "COMPARE" in accepted:
+        return "a comparison is `==`"
+    if token.type == "_COMMA" and accepted & {"_END", "_IN", "_EQUALS"}:
+        return "a tuple needs its parentheses: `(a, b)`"
+    if token.type == "QUESTION":
+        return "`?K` stands only in a type, as in `let kept: f32[?K] = ...`"
+    if token.type == "_RANGE":
+        return "`a..b` stands only in a `for`; a slice is `x[a:b]`, and `iota(N)` counts from 0"
+    if "_END" in accepted and token.type in ("NAME", "BINDER", "FOR", "WHILE", "REQUIRE", "LITERAL"):
+        return "a newline or `;` separates statements"
+    return None
+
+
+def _respelling(token: Token) -> str | None:
+    spelling = _OTHER_SPELLINGS.get(token.text)
+    return spelling and f"in Kina, `{token.text}` is written `{spelling}`"
