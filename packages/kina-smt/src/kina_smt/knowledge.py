@@ -186,6 +186,7 @@ class Knowledge:
         self._forget()
         for bound in bounds:
             self._add_bound(self.normalise(bound))
+        self._rules = {name: self.normalise(value) for name, value in self._rules.items()}
         for equation in equations:
             self._add_equation(self.normalise(equation))
 

@@ -32,7 +32,7 @@ class Search:
         self._possible = all(fact.evaluate({}) for fact in facts if not fact.variables)
         waiting = [(fact, set(fact.variables)) for fact in facts if fact.variables]
         while waiting:
-            name = min(min((unknown for _, unknown in waiting), key=len))
+            _, name = min((len(unknown), min(unknown)) for _, unknown in waiting)
             for _, unknown in waiting:
                 unknown.discard(name)
             self._names.append(name)
@@ -134,5 +134,6 @@ class Search:
                 root = start * _STRIDE // (start - end)
                 found += [root, root + 1, root - 1]
             for atom in operations((each.left, each.right)):
-                found += [atom.right.evaluate(near), atom.left.evaluate(near)]
+                left, right = atom.left.evaluate(near), atom.right.evaluate(near)
+                found += [right, 2 * right, left]
         return [value for value in dict.fromkeys(found) if value >= 0]

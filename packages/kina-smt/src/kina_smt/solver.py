@@ -12,7 +12,7 @@ from kina_smt.search import Point, Search
 from kina_smt.tidy import tidy
 from kina_smt.z3_bridge import Z3Bridge
 
-TIME_LIMIT = 2.0
+_TIME_LIMIT = 2.0
 _SEARCH_EFFORT = 60_000
 _MINIMISING_EFFORT = 400_000
 
@@ -81,7 +81,7 @@ class Solver:
     def _outcome(self, assumptions: Sequence[Fact], goal: Fact) -> Outcome:
         if _trivial(goal):
             return Discharged()
-        deadline = time.monotonic() + TIME_LIMIT
+        deadline = time.monotonic() + _TIME_LIMIT
         relevant, others = self._partition(assumptions, goal.variables)
         outcome = self._decide(relevant, goal, deadline)
         # A counterexample stands only if the unrelated assumptions can hold as well.
@@ -139,7 +139,7 @@ class Solver:
         return _validated(outcome, failure)
 
     def _minimise(self, facts: Facts, goal: Fact, point: Point, sizes: frozenset[str]) -> Point:
-        deadline = time.monotonic() + TIME_LIMIT
+        deadline = time.monotonic() + _TIME_LIMIT
         positive: list[str] = []
         for names in (sorted(sizes), *([name] for name in sorted(sizes))):
             if not all(point[name] for name in names):

@@ -8,7 +8,7 @@ from kina_smt.facts import COMPARISONS, And, Compare, Fact, Not, Or, names_in, s
 from kina_smt.outcomes import Discharged, Outcome, Refuted, Timeout
 
 # On non-linear arithmetic this much takes Z3 well under the clock's limit, so load does not change a verdict.
-RESOURCE_LIMIT = 1_000_000
+_RESOURCE_LIMIT = 2_000_000
 # Beyond these, Z3 can spend longer than its limits allow inside one step.
 _MAX_DEGREE = 24
 _MAX_SIZE = 4000
@@ -33,7 +33,7 @@ class Z3Bridge:
             self._context = z3.Context()
         encoder = _Encoder(z3, self._context)
         solver = z3.SimpleSolver(ctx=self._context)
-        solver.set(timeout=max(1, int(1000 * seconds)), rlimit=RESOURCE_LIMIT)
+        solver.set(timeout=max(1, int(1000 * seconds)), rlimit=_RESOURCE_LIMIT)
         solver.add(*[encoder.fact(fact) for fact in facts])
         solver.add(*encoder.definitions)
         try:
