@@ -67,6 +67,8 @@ def _not_a_declaration(tokens: list[Token]) -> Diagnostic:
     if token.text in UNSUPPORTED_DECLARATIONS:
         return not_supported(UNSUPPORTED_DECLARATIONS[token.text], token.span)
     cure = "a file holds `fn`, `struct`, `type`, `const` and `import` declarations"
+    if token.text in ("//", "/"):
+        cure = "a comment starts with `#`"
     if token.text in ("let", "var") or [second.text for second in tokens[1:2]] == ["="]:
         cure = "outside a function, name a value with `const name = ...`"
     title = f"expected a declaration, found `{token.text}`"

@@ -127,7 +127,7 @@ def _body_errors(body: list[Token]) -> list[Diagnostic]:
         errors.append(error)
         at = next((i for i, token in enumerate(body) if token.span.end > error.span.start), None)
         statement = None if at is None else _statement_around(body, at)
-        if statement is None:
+        if statement is None or error.code == "K1090":  # the statements around it are as deep
             break
         start, end = statement
         body = [*body[:start], Token("NAME", "_", body[start].span), *body[end:]]
