@@ -101,9 +101,7 @@ def test_a_header_may_spread_over_lines():
      "handle", "effect", "structure", "struct", "const", "import", "has", "größe", "θ", "गति"],
 )  # fmt: skip
 def test_words_that_stay_names(name):
-    function = declaration(
-        f"fn {name}({name}: f32) {{\n var {name} = {name}\n {name} += 1\n {name}({name} = p.{name})\n {name}\n}}"
-    )
+    function = declaration("fn W(W: f32) {\n var W = W\n W += 1\n W(W = p.W)\n W\n}".replace("W", name))
     assert function.name == function.parameters[0].name == function.body.result.name == name
     assert [type(s) for s in function.body.statements] == [ast.Let, ast.Assign, *[ast.ExprStatement] * 2]
     assert declaration(f"struct S {{\n{name}: f32\n}}").fields[0].name == name
