@@ -1,0 +1,18 @@
+// Runs generated code with the heap, the pool and a stack limit.
+#ifndef KINA_CORE_CALL_H_
+#define KINA_CORE_CALL_H_
+
+#include "core/report.h"
+#include "core/table.h"
+#include "kina/abi.h"
+
+namespace kina {
+
+// The arguments and `dims` must have passed `check`; the parameters are those of kina_entry. On success the
+// caller owns the results, and frees each with release_result. On failure nothing stays allocated.
+bool run(const Table& table, kina_entry entry, const void* const* arguments, const int64_t* dims, void** results,
+         int64_t* extents, Report& report);
+
+}  // namespace kina
+
+#endif  // KINA_CORE_CALL_H_

@@ -1,0 +1,133 @@
+"""Reads and writes tensors as .npy, .npz and .safetensors files. The suffix chooses the format."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+from kina_runtime.elements import Array
+from kina_runtime.errors import DataError
+from kina_runtime.files import numpy_formats, safetensors_format
+from kina_runtime.values import Unfit, to_array
+
+__all__ = ["read", "write"]
+
+_Handler = TypeVar("_Handler")
+
+# A reader takes the open file and its size. Readers and writers raise ValueError with the cause.
+_READERS: dict[str, Callable[[BinaryIO, int], Array | dict[str, Array]]] = {
+    ".npy": numpy_formats.read_npy,
+    ".npz": numpy_formats.read_npz,
+    ".safetensors": safetensors_format.read,
+}
+_WRITERS: dict[str, Callable[[BinaryIO, dict[str, Array]], None]] = {
+    ".npy": numpy_formats.write_npy,
+    ".npz": numpy_formats.write_npz,
+    ".safetensors": safetensors_format.write,
+}
+
+# What files that people mistake for data start with.
+_IMPOSTORS = {
+    b"\x93NUMPY": (".npy", "a .npy file"),
+    b"PK\x03\x04": (".npz", "a zip archive, such as .npz or a PyTorch checkpoint"),
+    b"version https://git-lfs": ("", "a Git LFS pointer, so the data was never downloaded"),
+    b"<!doctype html": ("", "a web page"),
+    b"<html": ("", "a web page"),
+    b"\x89HDF": ("", "an HDF5 file"),
+    b"GGUF": ("", "a GGUF file"),
+    **{bytes([0x80, protocol]): ("", "a pickle, and those are never loaded") for protocol in range(2, 6)},
+}
+
+
+def read(path: str | os.PathLike[str]) -> Any:
+    """An array from .npy, and otherwise a dict of arrays under the file's own keys.
+
+    The arrays of a .safetensors file are read-only views of the mapped file. Raises DataError.
+    """
+    with _explained("read", path):
+        reader = _for_suffix(_READERS, path)
+        with Path(path).open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            if size == 0:
+                raise ValueError("the file is empty")
+            try:
+                return reader(file, size)
+            except ValueError:
+                file.seek(0)
+                _refuse_impostor(file.read(32), _suffix(path))
+                raise
+
+
+def write(path: str | os.PathLike[str], tree: object) -> None:
+    """Stores a tensor, or any nest of dicts, lists and tuples of them, under dotted keys.
+
+    A tensor alone has the key "result". The file is replaced whole or not at all. Raises DataError.
+    """
+    with _explained("write", path):
+        writer = _for_suffix(_WRITERS, path)
+        arrays: dict[str, Array] = {}
+        for key, array in _flatten(tree, ()):
+            if key in arrays:
+                raise ValueError(f"two tensors would have the key `{key}`")
+            arrays[key] = array
+        with _replacing(Path(os.path.realpath(path))) as file:
+            writer(file, arrays)
+
+
+@contextmanager
+def _explained(verb: str, path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, MemoryError) as error:
+        cause = getattr(error, "strerror", None) or str(error) or "out of memory"
+        raise DataError(f"cannot {verb} {os.fspath(path)}: {cause}") from None
+
+
+def _suffix(path: str | os.PathLike[str]) -> str:
+    return Path(path).suffix.lower()
+
+
+def _for_suffix(handlers: Mapping[str, _Handler], path: str | os.PathLike[str]) -> _Handler:
+    if _suffix(path) not in handlers:
+        raise ValueError(f"the name must end in one of {', '.join(handlers)}")
+    return handlers[_suffix(path)]
+
+
+def _refuse_impostor(start: bytes, suffix: str) -> None:
+    for magic, (own_suffix, description) in _IMPOSTORS.items():
+        if start.lower().startswith(magic.lower()) and suffix != own_suffix:
+            raise ValueError(f"it is not a {suffix} file; it looks like {description}")
+
+
+def _flatten(tree: object, path: tuple[str, ...]) -> Iterator[tuple[str, Array]]:
+    if isinstance(tree, Mapping | list | tuple):
+        for name, member in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+            yield from _flatten(member, (*path, str(name)))
+        return
+    key = ".".join(path) if path else "result"
+    try:
+        array = to_array(tree)
+    except Unfit as unfit:
+        raise ValueError(f"`{key}` must be a tensor, and is {unfit}") from None
+    yield key, array
+
+
+@contextmanager
+def _replacing(target: Path) -> Iterator[BinaryIO]:
+    # Beside the target, since a rename is atomic only within one file system.
+    temporary = target.with_name(f".kina-{os.urandom(8).hex()}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            with suppress(OSError):
+                shutil.copymode(target, temporary)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    finally:
+        with suppress(OSError):
+            temporary.unlink()

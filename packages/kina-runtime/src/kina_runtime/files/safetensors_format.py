@@ -1,0 +1,118 @@
+"""safetensors: the length of a header, the header as JSON, and the tensors' bytes one after the other.
+
+The `safetensors` package copies each tensor out of the file, where this maps it.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import mmap
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import ml_dtypes
+import numpy as np
+
+from kina_runtime.elements import ELEMENTS, Array, native_order
+
+# Beyond Kina's own types, these let a checkpoint have spare tensors, and indices of any width.
+_DTYPES: dict[str, np.dtype[Any]] = {
+    **{name.upper(): dtype for name, dtype in ELEMENTS.items()},
+    "I16": np.dtype(np.int16),
+    "U16": np.dtype(np.uint16),
+    "U32": np.dtype(np.uint32),
+    "U64": np.dtype(np.uint64),
+    "C64": np.dtype(np.complex64),
+    "F8_E4M3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "F8_E5M2": np.dtype(ml_dtypes.float8_e5m2),
+}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+_METADATA = "__metadata__"
+_LENGTH_BYTES = 8
+_LONGEST_HEADER = 100_000_000
+_ALIGNMENT = 64
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    key: str
+    dtype: np.dtype[Any]
+    shape: list[int]
+    begin: int
+    end: int
+
+
+def read(file: BinaryIO, size: int) -> dict[str, Array]:
+    entries = [_entry(key, record) for key, record in _read_header(file, size).items() if key != _METADATA]
+    start = file.tell()
+    _check_extents(entries, size - start)
+    mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    data = np.frombuffer(mapped, np.uint8)[start:]
+    return {
+        entry.key: data[entry.begin : entry.end].view(entry.dtype).reshape(entry.shape) for entry in entries
+    }
+
+
+def _read_header(file: BinaryIO, size: int) -> dict[str, object]:
+    length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+    if length > _LONGEST_HEADER:
+        raise ValueError("it does not start as a .safetensors file does")
+    if _LENGTH_BYTES + length > size:
+        raise ValueError(f"it is truncated: the header ends at byte {_LENGTH_BYTES + length} of {size}")
+    try:
+        header = json.loads(file.read(length).decode())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"its header is malformed ({error})") from None
+    if not isinstance(header, dict):
+        raise ValueError("its header is malformed (not a JSON object)")
+    return header
+
+
+def _entry(key: str, record: object) -> _Entry:
+    match record:
+        case {"dtype": str(name), "shape": [*shape], "data_offsets": [begin, end]} if all(
+            type(number) is int and 0 <= number < 2**63 for number in (*shape, begin, end)
+        ):
+            if name not in _DTYPES:
+                raise ValueError(f"`{key}` has the unknown element type {name}")
+            if (needed := math.prod(shape) * _DTYPES[name].itemsize) != end - begin:
+                raise ValueError(
+                    f"`{key}` is {name}{shape}, which needs {needed} bytes, and has {end - begin}"
+                )
+            return _Entry(key, _DTYPES[name], shape, begin, end)
+    raise ValueError(f"the header's entry for `{key}` is malformed")
+
+
+def _check_extents(entries: list[_Entry], present: int) -> None:
+    covered = 0
+    for entry in sorted(entries, key=lambda entry: (entry.begin, entry.end)):
+        if entry.begin != covered:
+            raise ValueError(
+                f"`{entry.key}` starts at byte {entry.begin} of the data, and should at {covered}"
+            )
+        covered = entry.end
+    if covered != present:
+        fault = "it is truncated" if covered > present else "it is too long"
+        raise ValueError(f"{fault}: the tensors need {covered} bytes, and there are {present}")
+
+
+def write(file: BinaryIO, arrays: dict[str, Array]) -> None:
+    if _METADATA in arrays:
+        raise ValueError(f"the format reserves the key `{_METADATA}`")
+    # The format allows no gaps, so only putting the widest elements first keeps every tensor aligned.
+    ordered = sorted(arrays.items(), key=lambda item: -item[1].itemsize)
+    header: dict[str, object] = dict.fromkeys(arrays)
+    offset = 0
+    for key, array in ordered:
+        name = _NAMES.get(native_order(array.dtype))
+        if name is None:
+            raise ValueError(f"`{key}` has the element type {array.dtype}, which the format lacks")
+        header[key] = {"dtype": name, "shape": array.shape, "data_offsets": [offset, offset + array.nbytes]}
+        offset += array.nbytes
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-(_LENGTH_BYTES + len(text)) % _ALIGNMENT)
+    file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
+    for _, array in ordered:
+        dense = array.astype(native_order(array.dtype), order="C", copy=False)
+        file.write(dense.reshape(-1).view(np.uint8).data)
