@@ -1,5 +1,7 @@
 """Staging: from typed core to flat core, by running closures, structures and handlers away."""
 
-from kina_ad.specialisation import Specialisation, Staged, StageError, static_dimensions
+from kina_ad.entry import stage
+from kina_ad.errors import StageError
+from kina_ad.specialisation import Specialisation, Staged, static_dimensions
 
-__all__ = ["Specialisation", "StageError", "Staged", "static_dimensions"]
+__all__ = ["Specialisation", "StageError", "Staged", "stage", "static_dimensions"]

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from kina_syntax import Diagnostic
+from kina_ad.analysis import length_variables
 from kina_types.core.ir import Function, Module
-from kina_types.core.substitute import components
-from kina_types.core.types import DType, ListType, Type
+from kina_types.core.types import DType, Type
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,20 +39,6 @@ class Staged:
     result: Type
 
 
-class StageError(Exception):
-    """A well-typed program that cannot be made flat."""
-
-    def __init__(self, *diagnostics: Diagnostic) -> None:
-        super().__init__("\n".join(diagnostic.message for diagnostic in diagnostics))
-        self.diagnostics = diagnostics
-
-
 def static_dimensions(function: Function) -> frozenset[str]:
     """The dimensions that the lengths of a function's lists depend on, which a specialisation must fix."""
-    return frozenset(
-        name
-        for parameter in function.body.parameters
-        for component in components(parameter.type)
-        if isinstance(component, ListType)
-        for name in component.length.variables
-    )
+    return length_variables(parameter.type for parameter in function.body.parameters)

@@ -1,8 +1,8 @@
 """Core programs: functions made of blocks of statements in single-assignment form.
 
-A block sees the values, dimensions and facts of the blocks around it. Flat core is the subset whose values are
-all tensors, whose generics are all dimensions, whose operations are all `ops.FlatOp`, and in which no function
-binds a dimension's name twice.
+A block sees the values, dimensions and facts of the blocks around it. Flat core is the subset whose values
+are all tensors, whose generics are all dimensions, whose operations are all `ops.FlatOp`, and in which no
+function binds a dimension's name twice.
 """
 
 from __future__ import annotations
@@ -12,11 +12,14 @@ from enum import Enum
 from typing import TYPE_CHECKING
 
 from kina_smt import Dim, Fact
-from kina_syntax import Span
+from kina_syntax import Source, Span
 from kina_types.core.types import Type
 
 if TYPE_CHECKING:
     from kina_types.core.ops import Op
+
+# Where a diagnostic points when the statement or function at fault has no span.
+NOWHERE = Span(Source("<core>", ""), 0, 0)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

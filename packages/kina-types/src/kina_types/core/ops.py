@@ -82,7 +82,7 @@ class Transpose:
 
 @dataclass(frozen=True, slots=True)
 class Broadcast:
-    """For each axis of the operand, the result's axis that it becomes (ascending), or None for a stretched 1."""
+    """For each axis of the operand, the result's axis that it becomes (ascending), or None to stretch a 1."""
 
     axes: tuple[int | None, ...]
 
@@ -118,8 +118,8 @@ class Update:
 class Gather:
     """`(table, indices...)`, where each of the indices has the result's shape.
 
-    For each axis of the table, `axes` has the result's axis that it follows, or None to read the position from
-    the next of the indices. So `table[tokens]` is (None, 1), with tokens broadcast to [S, D].
+    For each axis of the table, `axes` has the result's axis that it follows, or None to read the position
+    from the next of the indices. So `table[tokens]` is (None, 1), with tokens broadcast to [S, D].
     """
 
     axes: tuple[int | None, ...]
@@ -127,7 +127,7 @@ class Gather:
 
 @dataclass(frozen=True, slots=True)
 class Scatter:
-    """`(base, updates, indices...)`: writes each update where this `Gather` would read it, in row-major order."""
+    """`(base, updates, indices...)`: writes each update where this `Gather` reads it, in row-major order."""
 
     axes: tuple[int | None, ...]
     combine: Literal["add", "replace"]
@@ -135,7 +135,7 @@ class Scatter:
 
 @dataclass(frozen=True, slots=True)
 class Windows:
-    """`result[.., i, .., j] = operand[.., i * stride + j, ..]`: `axis` counts windows, a new last axis spans one."""
+    """`result[.., i, .., j] = operand[.., i * stride + j, ..]`, where i is on `axis` and j on a new one."""
 
     axis: int
     stride: Dim
@@ -183,7 +183,7 @@ class AsIndex:
 
 @dataclass(frozen=True, slots=True)
 class Require:
-    """Fails at run time unless `fact` holds (it is known afterwards) or, without one, the bool operand is true."""
+    """Fails unless `fact` holds (it is known afterwards) or, without one, the bool operand is true."""
 
     fact: Fact | None
     text: str

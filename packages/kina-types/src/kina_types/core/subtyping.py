@@ -32,7 +32,7 @@ Conditions: TypeAlias = tuple[Fact, ...] | None
 
 
 def subtype(actual: Type, expected: Type) -> Conditions:
-    """When a value of type `actual` may stand for an `expected`. The left of each fact is what is supplied."""
+    """When a value of type `actual` may stand for an `expected`. The left of a fact is what is supplied."""
     if actual == expected:
         return ()
     match actual, expected:

@@ -1,0 +1,157 @@
+"""Tidies a flat function: no work is done twice, done to no effect, or done for no one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from itertools import compress
+
+from kina_types.core import ops
+from kina_types.core.ir import Block, Function, Statement, Value
+from kina_types.core.types import TensorType
+from kina_types.core.walk import blocks_of, nested
+
+
+def clean(function: Function) -> Function:
+    body = _Sharing().block(function.body)
+    return replace(function, body=_sweep(body, _live(body)))
+
+
+class _Sharing:
+    """Replaces each value by an earlier one that is equal to it."""
+
+    def __init__(self) -> None:
+        self._equal: dict[Value, Value] = {}
+        self._computed: dict[Hashable, tuple[Value, ...]] = {}
+
+    def block(self, block: Block) -> Block:
+        statements = []
+        outer = len(self._computed)
+        for statement in block.statements:
+            statement = replace(statement, operands=self._resolve(statement.operands))
+            if blocks_of(statement.op):
+                statements.append(self._control(statement))
+            elif (earlier := self._earlier(statement)) is statement.results:
+                statements.append(statement)
+            else:
+                self._equal.update(zip(statement.results, earlier, strict=True))
+        while len(self._computed) > outer:
+            self._computed.popitem()
+        return replace(block, statements=tuple(statements), results=self._resolve(block.results))
+
+    def _resolve(self, values: Sequence[Value]) -> tuple[Value, ...]:
+        return tuple([self._equal.get(value, value) for value in values])
+
+    def _earlier(self, statement: Statement) -> tuple[Value, ...]:
+        """Values that the statement's results equal, which are those very results if there are no others."""
+        if statement.binds or not statement.results:
+            return statement.results
+        if _is_identity(statement):
+            return statement.operands
+        # `repr` tells 0.0 from -0.0, and finds one NaN equal to another.
+        op = repr(statement.op) if isinstance(statement.op, ops.Constant) else statement.op
+        key = (op, statement.operands, *(result.type for result in statement.results))
+        return self._computed.setdefault(key, statement.results)
+
+    def _control(self, statement: Statement) -> Statement:
+        if isinstance(statement.op, ops.For | ops.While):
+            # What a loop passes on unchanged need not be carried. Nothing will use it, so the sweep drops it.
+            body = statement.op.body
+            for place, operand in enumerate(statement.operands):
+                if body.results[place] is body.parameters[place]:
+                    copies = (block.parameters[place] for block in blocks_of(statement.op))
+                    self._equal.update(dict.fromkeys((*copies, statement.results[place]), operand))
+        return replace(
+            statement, op=_with_blocks(statement.op, list(map(self.block, blocks_of(statement.op))))
+        )
+
+
+def _is_identity(statement: Statement) -> bool:
+    match statement.operands, statement.results:
+        case [Value(type=TensorType() as operand)], [Value(type=TensorType() as result)]:
+            if operand.shape != result.shape or operand.dtype is not result.dtype:
+                return False
+        case _:
+            return False
+    match statement.op:
+        case ops.Reshape() | ops.Broadcast() | ops.Concat() | ops.Map("cast") | ops.Reduce(axes=()):
+            moved = statement.op.axes if isinstance(statement.op, ops.Broadcast) else ()
+            return all(axis in (place, None) for place, axis in enumerate(moved))
+        case ops.Transpose(permutation):
+            return list(permutation) == sorted(permutation)
+        case ops.Slice(starts, steps):
+            return all(start.constant == 0 for start in starts) and all(step.constant == 1 for step in steps)
+        case _:
+            return False
+
+
+def _live(body: Block) -> set[Value | Statement]:
+    """The values and statements that a function's results, failures and run-time dimensions depend on."""
+    needs: defaultdict[Value | Statement, list[Value | Statement]] = defaultdict(list)
+    pending: list[Value | Statement] = list(body.results)
+    for statement in nested(body):
+        op, blocks = statement.op, blocks_of(statement.op)
+        # A call or a `while` may never end, and later proofs may rest on what a statement promises.
+        if (
+            isinstance(op, ops.Require | ops.AsIndex | ops.Call | ops.While)
+            or statement.binds
+            or statement.promises
+        ):
+            pending.append(statement)
+        for block in blocks:
+            for inner in block.statements:
+                needs[inner].append(statement)
+        for result in statement.results:
+            needs[result].append(statement)
+        if isinstance(op, ops.For | ops.While):
+            for place, result in enumerate(statement.results):
+                needs[result] += (statement.operands[place], op.body.results[place])
+                for block in blocks:
+                    needs[block.parameters[place]].append(result)
+            if isinstance(op, ops.While):
+                needs[statement] += op.condition.results
+        else:
+            needs[statement] += statement.operands
+            for place, result in enumerate(statement.results):
+                needs[result] += (block.results[place] for block in blocks)
+    live: set[Value | Statement] = set()
+    while pending:
+        if (item := pending.pop()) not in live:
+            live.add(item)
+            pending += needs[item]
+    return live
+
+
+def _sweep(block: Block, live: set[Value | Statement]) -> Block:
+    kept = (statement for statement in block.statements if statement in live)
+    return replace(
+        block, statements=tuple(_narrow(each, live) if blocks_of(each.op) else each for each in kept)
+    )
+
+
+def _narrow(statement: Statement, live: set[Value | Statement]) -> Statement:
+    """A branch or loop without the results that nothing uses."""
+    op = statement.op
+    used = [result in live for result in statement.results]
+
+    def keep(values: Sequence[Value]) -> tuple[Value, ...]:
+        return tuple(compress(values, used))
+
+    blocks = []
+    for block in blocks_of(op):
+        is_test = isinstance(op, ops.While) and block is op.condition
+        results = block.results if is_test else keep(block.results)
+        blocks.append(replace(_sweep(block, live), parameters=keep(block.parameters), results=results))
+    operands = statement.operands if isinstance(op, ops.If) else keep(statement.operands)
+    return replace(statement, op=_with_blocks(op, blocks), operands=operands, results=keep(statement.results))
+
+
+def _with_blocks(op: ops.Op, blocks: Sequence[Block]) -> ops.Op:
+    match op:
+        case ops.If(fact, _, _):
+            return ops.If(fact, *blocks)
+        case ops.For():
+            return replace(op, body=blocks[0])
+        case _:
+            return ops.While(*blocks)

@@ -1,0 +1,150 @@
+"""What is known inside each block that is left for run time: facts, constants and the contents of cells."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import count
+from typing import NamedTuple
+
+from kina_ad.machine import Computation, descend
+from kina_ad.residual import Close, Open, zeros
+from kina_ad.values import Cell, Condition, Outcome, Signature, Static, build, combine, fresh, tensors
+from kina_smt import Dim, Fact, Not, Solver
+from kina_syntax import Span
+from kina_types.core.ir import Statement, Value
+from kina_types.core.substitute import Substitution
+from kina_types.core.types import TensorType, Type
+
+
+class Unreachable(Exception):
+    """No run gets past this point, so the rest of the region is not staged."""
+
+
+class Names:
+    """The names of the dimensions of one flat function, each of which is bound once."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = set(taken)
+        self._suffixes: dict[str, count[int]] = {}
+
+    def fresh(self, hint: str) -> str:
+        name = hint
+        while name in self._taken:
+            name = f"{hint}.{next(self._suffixes.setdefault(hint, count(1)))}"
+        self._taken.add(name)
+        return name
+
+
+@dataclass(eq=False)
+class Region:
+    """A block of flat core while it is being staged."""
+
+    names: Names
+    facts: tuple[Fact, ...] = ()
+    parent: Region | None = None
+    repeats: bool = False
+    # Whether it has found dimensions or facts of its own, which mean nothing outside it.
+    learned: bool = False
+    # The cells that it has made or written, and in a loop those that it has read.
+    contents: dict[Cell, Static] = field(default_factory=dict)
+    # In a loop, what each cell from outside holds when an iteration starts.
+    entered: dict[Cell, Static] = field(default_factory=dict)
+
+    def inner(self, facts: Iterable[Fact], repeats: bool = False) -> Region:
+        return Region(self.names, (*self.facts, *facts), self, repeats)
+
+    def learn(self, facts: Iterable[Fact]) -> None:
+        self.facts = (*self.facts, *facts)
+        self.learned = True
+
+    def new_cell(self, name: str, type_: Type, content: Static) -> Cell:
+        cell = Cell(name, type_, self)
+        self.contents[cell] = content
+        return cell
+
+    def load(self, cell: Cell) -> Static:
+        """What a cell holds. A loop carries a cell from its first use, so its body is staged only once."""
+        loops = []
+        region = self
+        while cell not in region.contents:
+            if region.repeats:
+                loops.append(region)
+            assert region.parent is not None
+            region = region.parent
+        content = region.contents[cell]
+
+        def parameter(type_: Type, leaf: Static) -> Static:
+            return Value(cell.name, type_) if isinstance(type_, TensorType) else leaf
+
+        for loop in reversed(loops):
+            content = loop.contents[cell] = loop.entered[cell] = combine(cell.type, [content], parameter)
+        return content
+
+    def store(self, cell: Cell, content: Static) -> None:
+        self.load(cell)
+        self.contents[cell] = content
+
+
+class Finished(NamedTuple):
+    """A region that has been staged to its end."""
+
+    region: Region
+    statements: tuple[Statement, ...]
+    outcome: Outcome
+
+
+class Context:
+    """Where staging has got to."""
+
+    def __init__(self, region: Region) -> None:
+        self.region = region
+        self._solver = Solver()
+        # The bool scalars that are constants, and the integer scalars that are dimensions.
+        self.truths: dict[Value, bool] = {}
+        self.sizes: dict[Value, Dim] = {}
+
+    def evident(self, *facts: Fact) -> bool:
+        return all(self._solver.evident(self.region.facts, fact) for fact in facts)
+
+    def decide(self, condition: Condition) -> bool | None:
+        """The value of a condition, if it is plain at compile time."""
+        if isinstance(condition, Value):
+            return self.truths.get(condition)
+        if not condition.variables:
+            return condition.evaluate({})
+        return True if self.evident(condition) else False if self.evident(Not(condition)) else None
+
+    def rename(self, signature: Signature, substitution: Substitution) -> Signature:
+        """A signature of typed core as one of the flat function in hand."""
+        return signature.under(substitution, tuple(map(self.region.names.fresh, signature.binds)))
+
+    def within(
+        self, region: Region, body: Computation[Outcome], signature: Signature, span: Span | None
+    ) -> Computation[Finished]:
+        """Stages `body` as a block of its own."""
+        outer, self.region = self.region, region
+        yield Open()
+        try:
+            outcome = yield from descend(body)
+        except Unreachable:
+            outcome = yield from _placeholder(signature, span)
+        statements = yield Close()
+        self.region = outer
+        return Finished(region, statements, outcome)
+
+
+def _placeholder(signature: Signature, span: Span | None) -> Computation[Outcome]:
+    """Results for a block that never ends. Its facts contradict each other, so any will do."""
+    witnesses = dict.fromkeys(signature.binds, Dim.of(0))
+    types = list(map(Substitution(witnesses).type, signature.types))
+    made = []
+    for leaf in tensors(fresh(type_, "") for type_ in types):
+        assert isinstance(leaf.type, TensorType)
+        made.append((yield from zeros(leaf.type, span)))
+    supply = iter(made)
+    values = [
+        build(type_, "", lambda leaf, _: next(supply) if isinstance(leaf, TensorType) else None)
+        for type_ in types
+    ]
+    return Outcome(values, tuple(witnesses.values()))

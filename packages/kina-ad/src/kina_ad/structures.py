@@ -1,0 +1,65 @@
+"""Operations on tuples, structs and lists, which leave behind only operations on their tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from kina_ad.branches import branch
+from kina_ad.machine import Computation
+from kina_ad.regions import Context, Unreachable
+from kina_ad.residual import emit, spread, zeros
+from kina_ad.values import Outcome, Signature, Static, parts, tensor
+from kina_smt import Compare, Dim
+from kina_syntax import Span
+from kina_types.core import ops
+from kina_types.core.types import TensorType, Type
+
+
+def at_position(
+    context: Context,
+    position: Dim,
+    length: int,
+    result: Callable[[int], Static],
+    type_: Type,
+    span: Span | None,
+) -> Computation[Outcome]:
+    """`result(position)`, for a position that is not a literal within the list. It is found by bisection."""
+
+    def among(low: int, high: int) -> Computation[Outcome]:
+        if low + 1 == high:
+            return Outcome([result(low)])
+        middle = (low + high) // 2
+        below = Compare("<", position, Dim.of(middle))
+
+        def side(taken: bool) -> Computation[Outcome]:
+            return among(low, middle) if taken else among(middle, high)
+
+        return (yield from branch(context, below, side, Signature((type_,)), span))
+
+    if position.constant is not None or not length:
+        raise Unreachable
+    return (yield from among(0, length))
+
+
+def leafwise(
+    function: ops.Elementwise | None, operands: Sequence[Static], type_: Type, span: Span | None
+) -> Computation[Static]:
+    """The function on each leaf of trees of a type. An operand that is one scalar goes to every leaf."""
+    inner = parts(type_, next((len(operand) for operand in operands if isinstance(operand, tuple)), None))
+    if inner is not None:
+        results = []
+        for place, (_, part) in enumerate(inner):
+            each = [operand[place] if isinstance(operand, tuple) else operand for operand in operands]
+            results.append((yield from leafwise(function, each, part, span)))
+        return tuple(results)
+    assert isinstance(type_, TensorType)
+    if function is None:
+        return (yield from zeros(type_, span))
+    values = []
+    for value in map(tensor, operands):
+        assert isinstance(value.type, TensorType)
+        if not value.type.shape:
+            scalar = yield from emit(ops.Map("cast"), [value], TensorType(type_.element, ()), span)
+            value = yield from spread(scalar, type_, span)
+        values.append(value)
+    return (yield from emit(ops.Map(function), values, type_, span))
