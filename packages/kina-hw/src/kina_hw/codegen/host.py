@@ -1,0 +1,266 @@
+"""The code that runs on the calling thread: control flow, scalars, memory, checks and the launch of kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from math import prod
+
+from kina_hw.codegen import kernels, sorting, tasks
+from kina_hw.codegen.dimensions import Dimensions
+from kina_hw.codegen.scope import Scope
+from kina_hw.numerics import elements
+from kina_hw.plan import steps
+from kina_hw.plan.memory import byte_size
+from kina_hw.plan.steps import is_buffer, shape, tensor
+from kina_hw.targets import Target
+from kina_hw.tile import ir
+from kina_hw.tile.builder import Builder, Variable, assign, current
+from kina_hw.tile.ir import INDEX, POINTER, CallField, Role, Scalar, Type
+from kina_hw.tile.term import Term
+from kina_smt import Dim
+from kina_types.core import ir as core
+from kina_types.core import ops
+from kina_types.core.types import DType, Index
+
+_SLOT = 8
+
+
+def generate(plan: steps.Plan, target: Target) -> ir.Program:
+    builder = Builder(target)
+    names = {procedure.function.name: f"function.{n}" for n, procedure in enumerate(plan)}
+    called = {
+        step.statement.op.function
+        for procedure in plan
+        for step in steps.every_step(procedure.body.steps)
+        if isinstance(step, steps.Perform) and isinstance(step.statement.op, ops.Call)
+    }
+    builder.function(
+        ir.ENTRY, Role.HOST, [POINTER] * 5, lambda given: _Host(given[0], names).entry(plan[0], given[1:])
+    )
+    for procedure in plan:
+        if procedure.function.name in called:
+            _define(builder, procedure, names)
+    return builder.finish()
+
+
+def _define(builder: Builder, procedure: steps.Procedure, names: dict[str, str]) -> None:
+    types = [
+        POINTER,
+        POINTER,
+        *[INDEX] * len(procedure.function.generics),
+        *map(_type, procedure.body.parameters),
+    ]
+    name = names[procedure.function.name]
+    builder.function(
+        name, Role.HOST, types, lambda given: _Host(given[0], names).recursive(procedure, given[1:])
+    )
+
+
+def _type(value: core.Value) -> Type:
+    return POINTER if is_buffer(value) else Type(elements.register(tensor(value).dtype))
+
+
+def _count(extents: Sequence[Dim]) -> Dim:
+    return prod(extents, start=Dim.of(1))
+
+
+class _Host:
+    def __init__(self, call: Term, names: dict[str, str]) -> None:
+        self.call, self.builder, self.names = call, call.builder, names
+        self.dims = Dimensions(call)
+        self.values: dict[core.Value, Term] = {}
+
+    # Functions.
+
+    def entry(self, procedure: steps.Procedure, parameters: Sequence[Term]) -> None:
+        arguments, dims, results, extents = parameters
+        body = procedure.body
+        for n, generic in enumerate(procedure.function.generics):
+            self.dims.bind(generic.name, dims.load(Scalar.I64, n))
+        for n, value in enumerate(body.parameters):
+            pointer = arguments.load(Scalar.POINTER, n)
+            self.values[value] = pointer if is_buffer(value) else elements.load(pointer, tensor(value).dtype)
+        self._steps(body)
+        self.dims.span = procedure.function.span
+        for n, value in enumerate(body.results):
+            block = self.values[value]
+            if not is_buffer(value):
+                block = self._allocate(self.dims.value(byte_size(value)))
+                elements.store(block, tensor(value).dtype, self.values[value])
+            results.store(block, n)
+        for n, extent in enumerate(extent for value in body.results for extent in shape(value)):
+            extents.store(self.dims.value(extent), n)
+
+    def recursive(self, procedure: steps.Procedure, parameters: Sequence[Term]) -> None:
+        """Takes where to put the results and witnesses, then the dimensions, then the arguments."""
+        function = procedure.function
+        results, *rest = parameters
+        exhausted = self.builder.stack(1).address() < self.call.load(Scalar.I64, CallField.STACK_LIMIT.value)
+        self.dims.span = function.span
+        self._fail_if(exhausted, "K7220", "this recursion went too deep; does it end?")
+        for generic, term in zip(function.generics, rest, strict=False):
+            self.dims.bind(generic.name, term)
+        for n, term in enumerate(self._body(procedure.body, rest[len(function.generics) :])):
+            results.offset(n * _SLOT).store(term)
+
+    def _body(
+        self, body: steps.Body, arguments: Sequence[Term], index: tuple[str, Term] | None = None
+    ) -> list[Term]:
+        """Its results, then its witnesses."""
+        with self.dims.region():
+            if index:
+                self.dims.bind(*index)
+            self.values.update(zip(body.parameters, arguments, strict=True))
+            self._steps(body)
+            return [*self._terms(body.results), *map(self.dims.value, body.witnesses)]
+
+    def _terms(self, values: Sequence[core.Value]) -> list[Term]:
+        return [self.values[value] for value in values]
+
+    # Steps.
+
+    def _steps(self, body: steps.Body) -> None:
+        for step in body.steps:
+            if isinstance(step, steps.Release):
+                self._release(self.values[step.buffer])
+            elif isinstance(step, steps.Perform):
+                statement = step.statement
+                self.dims.span = statement.span
+                found = self._perform(step, self._terms(step.operands))
+                self.values.update(zip(statement.results, found, strict=False))
+                for name, term in zip(statement.binds, found[len(statement.results) :], strict=True):
+                    self.dims.bind(name, term)
+            else:
+                self.dims.span = step.span
+                self._step(step)
+
+    def _step(self, step: steps.Allocate | steps.Claim | steps.Evaluate | steps.Launch) -> None:
+        match step:
+            case steps.Allocate(buffer, on_stack=True):
+                self.values[buffer] = self.builder.stack(byte_size(buffer).offset)
+            case steps.Allocate(buffer):
+                self.values[buffer] = self._allocate(self.dims.value(byte_size(buffer)))
+            case steps.Claim(buffer, source, move=True):
+                self.values[buffer] = self.values[source]
+            case steps.Claim(buffer, source):
+                size = self.dims.value(byte_size(buffer))
+                self.values[buffer] = self._allocate(size)
+                self.builder.emit(ir.Copy(), (self.values[buffer], self.values[source], size))
+            case steps.Evaluate(result, value, inputs):
+                atoms = {atom: self.dims.atom(atom) for atom in kernels.atoms_of([value])}
+                self.values[result] = Scope(self.builder, self._terms(inputs), atoms, {}).value(value)
+            case steps.Launch(kernel, inputs, output):
+                needs = kernels.interface(kernel, self.builder.target)
+                for count in needs.counts:
+                    self.dims.value(count)
+                sizes = [needs.contraction.scratch_bytes] if needs.contraction else []
+                scratch = [self._allocate(tasks.thread_count(self.call) * size) for size in sizes]
+                buffers, dims = (
+                    [self.values[output], *scratch],
+                    [self.dims.atom(atom) for atom in needs.atoms],
+                )
+                kernels.call_kernel(
+                    kernel, output not in inputs, self.call, buffers, self._terms(inputs), dims
+                )
+                for block in scratch:
+                    self._release(block)
+
+    def _allocate(self, size: Term) -> Term:
+        block = self.builder.value(ir.Allocate(), (self.call, size), POINTER)
+        self._fail_if(block.address().equals(0), "K7210", "out of memory: this needs {0} more bytes", size)
+        return block
+
+    def _release(self, block: Term) -> None:
+        self.builder.emit(ir.Release(), (self.call, block))
+
+    def _fail_if(self, condition: Term, code: str, message: str, *details: Term) -> None:
+        self.builder.fail_if(condition, self.call, ir.Failure(code, message, self.dims.span), details)
+
+    # Statements that are no kernels. Each gives its results, then the dimensions that it binds.
+
+    def _perform(self, step: steps.Perform, operands: list[Term]) -> list[Term]:
+        builder, statement = self.builder, step.statement
+        match statement.op:
+            case ops.Constant(values):
+                return [
+                    builder.value(
+                        ir.Data(elements.encode(values, tensor(statement.results[0]).dtype)), (), POINTER
+                    )
+                ]
+            case ops.Measure():
+                return [operands[0].at_least(0)]
+            case ops.Require():
+                self._require(statement.op, operands)
+                return []
+            case ops.AsIndex():
+                self._check_indices(statement.results[0], operands[0])
+                return operands
+            case ops.Positions():
+                return self._positions(shape(statement.operands[0])[0], operands[0])
+            case ops.Sort():
+                return [self._sort(statement, statement.op, operands[0])]
+            case ops.Call(function, arguments):
+                types = [*map(_type, statement.results), *[INDEX] * len(statement.binds)]
+                slots = builder.stack(len(types) * _SLOT)
+                dims = [self.dims.value(argument) for argument in arguments if isinstance(argument, Dim)]
+                builder.emit(ir.Call(self.names[function]), [self.call, slots, *dims, *operands])
+                return [slots.offset(n * _SLOT).load(type_.scalar) for n, type_ in enumerate(types)]
+            case ops.If(fact):
+                condition = operands[0] if fact is None else self.dims.holds(fact)
+                then, otherwise = (builder.region((), partial(self._body, body)) for body in step.bodies)
+                return builder.emit(
+                    ir.If(then, otherwise), [condition], [result.type for result in then.results]
+                )
+            case ops.For(index, start, stop):
+                bounds, carry = (self.dims.value(start), self.dims.value(stop)), list(map(Variable, operands))
+                with builder.range(*bounds, carry=carry) as i:
+                    assign(carry, self._body(step.bodies[0], current(carry), (index, i)))
+                return list(current(carry))
+            case _:
+                assert isinstance(statement.op, ops.While)
+                carry = list(map(Variable, operands))
+                with builder.repeat(lambda: self._body(step.bodies[0], current(carry))[0], carry):
+                    assign(carry, self._body(step.bodies[1], current(carry)))
+                return list(current(carry))
+
+    def _require(self, op: ops.Require, operands: Sequence[Term]) -> None:
+        holds = operands[0] if op.fact is None else self.dims.holds(op.fact)
+        text = op.text.replace("{", "{ ")  # So that nothing in it reads as the place of a detail.
+        self._fail_if(~holds, "K7110", f"require failed: {text}")
+
+    def _check_indices(self, result: core.Value, indices: Term) -> None:
+        element = tensor(result).element
+        assert isinstance(element, Index)
+        bound = self.dims.value(element.bound)
+        with self.builder.range(0, self.dims.value(_count(shape(result)))) as i:
+            index = indices.load(Scalar.I64, i) if is_buffer(result) else indices
+            message = "as_index failed: {0} is not in 0..{1}"
+            self._fail_if((index < 0) | (index >= bound), "K7120", message, index, bound)
+
+    def _positions(self, length: Dim, mask: Term) -> list[Term]:
+        positions, count = (
+            self._allocate(self.dims.value(length * DType.I64.bytes)),
+            Variable(self.builder.index(0)),
+        )
+        with self.builder.range(0, self.dims.value(length), carry=[count]) as i:
+            positions.store(i, count.value)  # Overwritten unless the mask is set, which saves a branch.
+            count.value += elements.load(mask, DType.BOOL, i).convert(Scalar.I64)
+        return [positions, count.value]
+
+    def _sort(self, statement: core.Statement, op: ops.Sort, source: Term) -> Term:
+        (result,), value = statement.results, self.dims.value
+        extents = shape(result)
+        length, stride = extents[op.axis], _count(extents[op.axis + 1 :])
+        rows = (value(length) > 0).select(value(_count(extents[: op.axis]) * stride), 0)
+        worth = (value(_count(extents)) * 64 // tasks.GRAIN).at_least(1)
+        task_count = rows.at_most(tasks.thread_count(self.call)).at_most(worth)
+        positions = self._allocate(value(byte_size(result)))
+        scratch = self._allocate(
+            self.dims.multiply(task_count, value(length * sorting.SCRATCH_BYTES_PER_ELEMENT))
+        )
+        sizes = (task_count, rows, value(length), value(stride))
+        dtype = tensor(statement.operands[0]).dtype
+        sorting.emit_sort(dtype, op.descending, self.call, (source, positions, scratch), sizes)
+        self._release(scratch)
+        return positions

@@ -1,0 +1,77 @@
+"""Calls a kernel from host code, building its function the first time that it is seen."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from kina_hw.codegen.contraction import Contraction, emit_contraction, find_contraction
+from kina_hw.codegen.loops import emit_loops
+from kina_hw.codegen.scope import Scope
+from kina_hw.plan.expressions import LOOKUP_PREFIX, LOOP_PREFIX, Expr, Fold, Nest, Position, nodes, volume
+from kina_hw.plan.steps import Kernel
+from kina_hw.targets import Target
+from kina_hw.tile.ir import Role
+from kina_hw.tile.term import Term
+from kina_smt import Atom, Dim, Variable
+
+
+@dataclass(frozen=True, slots=True)
+class Interface:
+    """What a kernel needs of its caller: the `atoms` of its dimensions, and that no count in `counts`
+    overflows.
+    """
+
+    atoms: tuple[Atom, ...]
+    counts: tuple[Dim, ...]
+    contraction: Contraction | None
+
+
+def atoms_of(roots: Sequence[Expr], nests: Sequence[Nest] = ()) -> tuple[Atom, ...]:
+    dims = [node.offset for node in nodes(roots) if isinstance(node, Position)]
+    dims += [loop.extent for nest in nests for loop in nest]
+    atoms = dict.fromkeys(atom for dim in dims for atom in dim.atoms)
+    return tuple(
+        x for x in atoms if not (isinstance(x, Variable) and x.name[0] in (LOOP_PREFIX, LOOKUP_PREFIX))
+    )
+
+
+@lru_cache(maxsize=256)
+def interface(kernel: Kernel, target: Target) -> Interface:
+    roots = [kernel.position, kernel.value]
+    nests = [kernel.loops, *[node.loops for node in nodes(roots) if isinstance(node, Fold)]]
+    nests += [(kernel.scan,)] if kernel.scan else []
+    return Interface(atoms_of(roots, nests), tuple(map(volume, nests)), find_contraction(kernel, target))
+
+
+def call_kernel(
+    kernel: Kernel,
+    fresh: bool,
+    call: Term,
+    buffers: Sequence[Term],
+    inputs: Sequence[Term],
+    dims: Sequence[Term],
+) -> None:
+    """The buffers are the output and, for a contraction, the workers' scratch memory."""
+    builder = call.builder
+    needs = interface(kernel, builder.target)
+
+    def body(parameters: list[Term]) -> None:
+        call, *rest = parameters
+        output, *scratch = rest[: len(buffers)]
+        atoms = dict(zip(needs.atoms, rest[len(buffers) + len(inputs) :], strict=True))
+        scope = Scope(builder, rest[len(buffers) :], atoms, {})
+        if needs.contraction:
+            emit_contraction(scope, call, needs.contraction, output, *scratch)
+        else:
+            emit_loops(scope, call, kernel, output, fresh)
+
+    arguments = [call, *buffers, *inputs, *dims]
+    if not kernel.loops and not kernel.scan and len(needs.counts) == 1:
+        body(arguments)  # One element is not worth a call.
+    else:
+        stem = "contraction" if needs.contraction else "loops"
+        builder.call_shared(
+            (kernel, fresh, *[term.type for term in inputs]), stem, Role.KERNEL, arguments, body
+        )

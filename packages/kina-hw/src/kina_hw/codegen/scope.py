@@ -1,0 +1,271 @@
+"""Evaluates a kernel's expressions at a place in its loop nest, and opens the loops inside that place.
+
+Each expression is computed once, just inside the last loop that it changes with. At most one of the open
+loops advances a vector at a time; what changes with it is a vector, and everything else stays scalar.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from kina_hw.codegen import costs
+from kina_hw.numerics import arithmetic, elements
+from kina_hw.numerics.reductions import Monoid, State
+from kina_hw.plan.expressions import Apply, Argument, Expr, Fold, Literal, Loop, Nest, Position, Read, nodes
+from kina_hw.tile.builder import Builder, Variable, assign, current
+from kina_hw.tile.ir import Scalar
+from kina_hw.tile.term import Term, Value
+from kina_smt import Atom, Dim
+from kina_smt import Variable as Name
+from kina_types.core.types import DType
+
+# A float sum starts afresh after this many additions to a lane, which keeps its rounding error small.
+_SUM_BLOCK = 128
+
+
+@dataclass(frozen=True, slots=True)
+class Lanes:
+    """The loop that advances `count` iterations at once; under a mask, only some of them exist."""
+
+    loop: str
+    count: int
+    mask: Term | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """A stretch of the innermost of several loops. `base + i` is iteration i's number among all of theirs."""
+
+    scope: Scope
+    start: Term
+    stop: Term
+    base: Term
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """`atoms` has the dimensions and the open loops' variables, `known` what has been computed so far."""
+
+    builder: Builder
+    inputs: Sequence[Term]
+    atoms: Mapping[Atom, Term]
+    known: dict[Expr, Term]
+    open: frozenset[str] = frozenset()
+    lanes: Lanes | None = None
+    on_computed: tuple[Expr, Callable[[Scope, Term], None]] | None = None
+
+    # Values.
+
+    def dim(self, dim: Dim, atoms: Mapping[Atom, Term] | None = None) -> Term:
+        """In the first lane. It may wrap around on the way, which is harmless when the result is in range."""
+        table, total = atoms or self.atoms, self.builder.index(0)
+        for monomial, coefficient in dim.terms:
+            # Loop variables sort first; multiplying by them last leaves a stride that is computed only once.
+            total += reduce(
+                Term.__mul__, [table[x] for x in reversed(monomial)], self.builder.index(coefficient)
+            )
+        return total
+
+    def value(self, node: Expr) -> Term:
+        if node not in self.known:
+            self.known[node] = self._compute(node)
+            if self.on_computed and self.on_computed[0] is node:
+                self.on_computed[1](self, self.known[node])
+        return self.known[node]
+
+    def _compute(self, node: Expr) -> Term:
+        match node:
+            case Literal(dtype, number):
+                return elements.literal(self.builder, number, dtype)
+            case Argument(_, slot):
+                return self.inputs[slot]
+            case Position():
+                return self._position(node, self._width(node))
+            case Read(dtype, slot, position):
+                return self.load(self.inputs[slot], dtype, position)
+            case Apply(dtype, function, operands):
+                return arithmetic.apply(function, [self.value(x) for x in operands], operands[0].dtype, dtype)
+            case Fold():
+                return self.fold(node)[-1]
+
+    def _width(self, node: Expr) -> int:
+        return self.lanes.count if self.lanes and self.lanes.loop in node.free else 1
+
+    def _position(self, position: Position, width: int) -> Term:
+        atoms = dict(self.atoms)
+        atoms.update((Name(name), self.value(value)) for name, value in position.lookups)
+        if self.lanes and width > 1:
+            atoms[Name(self.lanes.loop)] += self.builder.lane_numbers(Scalar.I64, width)
+        return self.dim(position.offset, atoms)
+
+    def _access(self, position: Position) -> tuple[Term, int, Term | None]:
+        """The index, width and mask of a load or store."""
+        if not self.lanes or self.lanes.loop not in position.free:
+            return self._position(position, 1), 1, None
+        contiguous = position.stride(self.lanes.loop) == Dim.of(1)
+        return (
+            self._position(position, 1 if contiguous else self.lanes.count),
+            self.lanes.count,
+            self.lanes.mask,
+        )
+
+    def load(self, buffer: Term, dtype: DType, position: Position) -> Term:
+        return elements.load(buffer, dtype, *self._access(position))
+
+    def store(self, buffer: Term, dtype: DType, position: Position, value: Term) -> None:
+        index, width, mask = self._access(position)
+        elements.store(buffer, dtype, value.splat(width), index, mask)
+
+    # Loops.
+
+    def inside(self, indices: Mapping[Loop, Term], lanes: Lanes | None = None) -> Scope:
+        atoms = dict(self.atoms)
+        atoms.update((Name(loop.name), index) for loop, index in indices.items())
+        names = self.open | {loop.name for loop in indices}
+        return replace(self, atoms=atoms, known=dict(self.known), open=names, lanes=lanes or self.lanes)
+
+    def hoist(self, roots: Sequence[Expr]) -> Scope:
+        """Computes all of the roots that the loops still to be opened do not change."""
+        everything = nodes(roots, lambda node: node not in self.known and not node.free <= self.open)
+        addresses = {node.position for node in everything if isinstance(node, Read)}
+        for node in everything:
+            if node.free <= self.open and node not in addresses:
+                self.value(node)
+        return self
+
+    def coordinates(self, loops: Nest, number: Term) -> dict[Loop, Term]:
+        """Where in row-major order the loops have run this many iterations."""
+        found = {}
+        for loop in reversed(loops[1:]):
+            extent = self.dim(loop.extent).at_least(1)
+            found[loop], number = number % extent, number // extent
+        return {**dict.fromkeys(loops[:1], number), **dict(reversed(found.items()))}
+
+    @contextmanager
+    def runs(self, loops: Nest, start: Term, stop: Term, roots: Sequence[Expr]) -> Iterator[Run]:
+        """Opens all loops but the last, for iterations `start..stop` of the whole nest."""
+        *outer, inner = loops
+        if not outer:
+            yield Run(self.hoist(roots), start, stop, self.builder.index(0))
+            return
+        self.hoist(roots)
+        length = self.dim(inner.extent).at_least(1)
+        first = start // length
+        digits = [Variable(digit) for digit in self.coordinates(tuple(outer), first).values()]
+        with self.builder.range(first, stop.ceil_div(length), carry=digits) as number:
+            scope = self.inside({loop: digit.value for loop, digit in zip(outer, digits, strict=True)})
+            base = number * length
+            yield Run(scope.hoist(roots), (start - base).at_least(0), (stop - base).at_most(length), base)
+            # Counting on, with carries, is much cheaper than dividing again.
+            carry = self.builder.index(1)
+            for loop, digit in zip(outer[:0:-1], digits[:0:-1], strict=True):
+                following = digit.value + carry
+                wraps = following.equals(self.dim(loop.extent))
+                digit.value, carry = wraps.select(0, following), wraps.convert(Scalar.I64)
+            digits[0].value += carry
+
+    def vector_width(self, roots: Sequence[Expr]) -> int:
+        """The lanes of one register, for the floats of the roots, or for 32 bits."""
+        doubles = any(node.dtype is DType.F64 for node in nodes(roots))
+        return self.builder.lanes(Scalar.F64 if doubles else Scalar.F32)
+
+    def vectors(
+        self,
+        loop: Loop,
+        span: tuple[Term, Term],
+        width: int,
+        unroll: int,
+        body: Callable[[Scope, Term], None],
+    ) -> None:
+        """Runs the body on `unroll` vectors at a time while they last, then on single, masked ones."""
+        self._masked(loop, (self._whole(loop, span, width * unroll, body), span[1]), width, body)
+
+    def _whole(
+        self,
+        loop: Loop,
+        span: tuple[Term, Term],
+        width: int,
+        body: Callable[[Scope, Term], None],
+        carry: Sequence[Variable] = (),
+    ) -> Term:
+        """Gives the first iteration that it leaves."""
+        start, stop = span
+        if loop.extent.constant is not None and loop.extent.constant < width:
+            return start
+        end = start + (stop - start) // width * width
+        with self.builder.range(start, end, width, carry) as i:
+            body(self.inside({loop: i}, Lanes(loop.name, width)), i)
+        return end
+
+    def _masked(
+        self,
+        loop: Loop,
+        span: tuple[Term, Term],
+        width: int,
+        body: Callable[[Scope, Term], None],
+        carry: Sequence[Variable] = (),
+    ) -> None:
+        with self.builder.range(*span, width, carry) as i:
+            mask = self.builder.lane_numbers(Scalar.I32, width) < (span[1] - i).convert(Scalar.I32)
+            body(self.inside({loop: i}, Lanes(loop.name, width, mask)), i)
+
+    # Folds.
+
+    def fold(self, fold: Fold, span: tuple[Term, Term] | None = None) -> State:
+        """The fold's final state, over all of its first loop or over a span of it."""
+        monoid, last = Monoid(fold.kind, fold.body.dtype), fold.loops[-1]
+        own_lanes = not self.lanes and not costs.is_short(last) and costs.vectorises([fold.body], last)
+        width = self.vector_width([fold.body]) if own_lanes else self._width(fold)
+        unroll = (4 if costs.iteration_cost([fold.body], last) < 16 else 2) if own_lanes else 1
+
+        def merged(start: Value, stop: Term, step: int, part: Callable[[Term], State]) -> State:
+            state = [Variable(term) for term in monoid.identity(self.builder, width)]
+            with self.builder.range(start, stop, step, state) as i:
+                assign(state, monoid.merge(current(state), part(i)))
+            return current(state)
+
+        def innermost(scope: Scope, start: Term, stop: Term) -> State:
+            state = [Variable(term) for term in monoid.identity(self.builder, width * unroll)]
+
+            def step(inner: Scope, i: Term) -> None:
+                assign(state, inner._accumulate(fold, current(state), i, own_lanes))
+
+            if own_lanes:
+                end = scope._whole(last, (start, stop), width * unroll, step, state)
+                assign(state, monoid.halve(current(state), width))
+                scope._masked(last, (end, stop), width, step, state)
+            else:
+                with self.builder.range(start, stop, carry=state) as i:
+                    step(scope.inside({last: i}), i)
+            return current(state)
+
+        def nest(scope: Scope, loops: Nest, span: tuple[Term, Term] | None) -> State:
+            loop, block = loops[0], _SUM_BLOCK * (width * unroll if own_lanes else 1)
+            start, stop = span or (self.builder.index(0), self.dim(loop.extent))
+            scope.hoist([fold.body])
+            if loops[1:]:
+                return merged(start, stop, 1, lambda i: nest(scope.inside({loop: i}), loops[1:], None))
+            if fold.kind == "sum" and fold.dtype.is_float and (loop.extent.constant or block + 1) > block:
+                return merged(start, stop, block, lambda i: innermost(scope, i, (i + block).at_most(stop)))
+            return innermost(scope, start, stop)
+
+        state = nest(self, fold.loops, span)
+        return monoid.halve(state, 1) if own_lanes else state
+
+    def _accumulate(self, fold: Fold, state: State, i: Term, own_lanes: bool) -> State:
+        """The state after the body's value at iteration i, which with `own_lanes` is that of the first lane."""
+        monoid = Monoid(fold.kind, fold.body.dtype)
+        if fold.factors:
+            left, right = map(self.value, fold.factors)
+            following: State = (left.fma(right, state[0]),)
+        elif monoid.has_position:
+            position = i + self.builder.lane_numbers(Scalar.I64, state[0].lanes) if own_lanes else i
+            following = monoid.merge(state, (self.value(fold.body), position))
+        else:
+            following = monoid.merge(state, (self.value(fold.body),))
+        if own_lanes and self.lanes and self.lanes.mask is not None:
+            return tuple(map(self.lanes.mask.select, following, state))
+        return following

@@ -1,0 +1,1 @@
+"""Core's arithmetic in tile instructions. A lane's result never depends on how many lanes there are."""

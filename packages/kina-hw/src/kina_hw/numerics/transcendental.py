@@ -1,0 +1,159 @@
+"""exp, log, tanh, erf and their relatives as branch-free vector code.
+
+`docs/performance.md` has their errors.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kina_hw.tile import ir
+from kina_hw.tile.ir import Scalar, Type
+from kina_hw.tile.term import Term, align
+
+
+@dataclass(frozen=True, slots=True)
+class _Format:
+    """`ln2` is split so that the first part is exact in the format.
+
+    Term counts leave under a fifth of an ulp.
+    """
+
+    integer: Scalar
+    fraction_bits: int
+    bias: int
+    ln2: tuple[float, float]
+    exp_terms: int
+    log_terms: int
+
+    @property
+    def rounder(self) -> float:
+        """Adding this rounds a small number to an integer, which the low bits then hold."""
+        return 1.5 * 2.0**self.fraction_bits
+
+
+_FORMATS = {
+    Scalar.F32: _Format(Scalar.I32, 23, 127, (0.693359375, math.log(2) - 0.693359375), 7, 4),
+    Scalar.F64: _Format(Scalar.I64, 52, 1023, (math.log(2), 2.3190468138462996e-17), 13, 10),
+}
+
+# Minimax fits for f32, lowest degree first: erf(x) / x - 1 in x * x below the split; log2(erfc(x)) from the
+# split to 4, weighted by erfc(x); and (2 ** r - 1) / r for r within 1/2 of 0.
+_ERF_SPLIT = 0.92
+_ERF_SMALL = (0.128379151, -0.376124978, 0.112818457, -0.0267677195, 0.00499483058, -0.000599940657)
+_ERF_LARGE = (
+    -0.00130082795,
+    -1.62256706,
+    -0.926711559,
+    -0.14328824,
+    0.0288276896,
+    -0.003577339,
+    0.000200674534,
+)
+_EXP2 = (0.693147004, 0.240222424, 0.0555073358, 0.00967151299, 0.00132647273)
+
+
+def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total.fma(x, coefficient)
+    return total
+
+
+def _power_of_two(exponent: Term, scalar: Scalar) -> Term:
+    """Only the low bits of the exponent count."""
+    form = _FORMATS[scalar]
+    return ((exponent + form.bias) << form.fraction_bits).bitcast(scalar)
+
+
+def _with_sign_of(magnitude: Term, x: Term) -> Term:
+    integer = _FORMATS[x.scalar].integer
+    return (magnitude.bitcast(integer) | (x.bitcast(integer) & (1 << (integer.bits - 1)))).bitcast(x.scalar)
+
+
+def _reduced(x: Term) -> tuple[Term, Term]:
+    """An integer n and a small e with `exp(x) == 2 ** n * (1 + e)`."""
+    form = _FORMATS[x.scalar]
+    rounded = x.fma(1 / math.log(2), form.rounder)
+    n = rounded - form.rounder
+    r = n.fma(-form.ln2[1], n.fma(-form.ln2[0], x))
+    series = _polynomial(r, [1 / math.factorial(k) for k in range(2, form.exp_terms + 1)])
+    whole = rounded.bitcast(form.integer) - x.like(form.rounder).bitcast(form.integer)
+    return whole, (r * r).fma(series, r)
+
+
+def exp(x: Term) -> Term:
+    form = _FORMATS[x.scalar]
+    # Working out an underflow is very slow on some CPUs, and masked softmax asks for it all the time.
+    vanishes = x < -(form.bias + form.fraction_bits) * math.log(2)
+    n, e = _reduced(vanishes.select(0.0, x.at_most((form.bias + 2) * math.log(2))))
+    half = n >> 1  # Two factors reach the subnormals and infinity, which one cannot.
+    first = _power_of_two(half, x.scalar)
+    return vanishes.select(0.0, e.fma(first, first) * _power_of_two(n - half, x.scalar))
+
+
+def expm1(x: Term) -> Term:
+    form = _FORMATS[x.scalar]
+    n, e = _reduced(x.at_least(-40.0).at_most((form.bias + 1.25) * math.log(2)))
+    half = _power_of_two(n - 1, x.scalar)  # 2 ** n itself may overflow where the result does not.
+    return (abs(x) < 2.0 ** -(form.fraction_bits + 1)).select(x, e.fma(half, half - 0.5) * 2.0)
+
+
+def tanh(x: Term) -> Term:
+    n, e = _reduced(abs(x).at_most(20.0) * 2.0)
+    scale = _power_of_two(n, x.scalar)
+    grown = e.fma(scale, scale - 1.0)
+    return _with_sign_of(grown / (grown + 2.0), x)
+
+
+def log(x: Term) -> Term:
+    form = _FORMATS[x.scalar]
+    subnormal = x < 2.0 ** (1 - form.bias)
+    bits = subnormal.select(x * 2.0**form.fraction_bits, x).bitcast(form.integer)
+    exponent = (bits - x.like(math.sqrt(0.5)).bitcast(form.integer)) >> form.fraction_bits
+    f = (bits - (exponent << form.fraction_bits)).bitcast(x.scalar) - 1.0
+    n = exponent.convert(Scalar.I32).convert(x.scalar) - subnormal.select(x.like(form.fraction_bits), 0.0)
+    # log(1 + f) is 2 * atanh(s), and 2 * s is f - s * f, so the rounding of s touches only a small
+    # correction.
+    s = f / (f + 2.0)
+    square = s * s
+    series = _polynomial(square, [2 / (2 * k + 1) for k in range(1, form.log_terms + 1)])
+    result = n.fma(form.ln2[0], s.fma(square.fma(series, -f), n * form.ln2[1]) + f)
+    special = x.equals(0.0).select(-math.inf, (x < 0.0).select(math.nan, x))
+    return ((x > 0.0) & (x < math.inf)).select(result, special)
+
+
+def log1p(x: Term) -> Term:
+    rounded = x + 1.0
+    lost = (x - (rounded - 1.0)) / rounded
+    corrected = log(rounded) + (abs(lost) < 1.0).select(lost, 0.0)
+    return rounded.equals(1.0).select(x, corrected)
+
+
+def erf(x: Term) -> Term:
+    if x.scalar is Scalar.F64:
+        return library("erf", x)
+    form = _FORMATS[x.scalar]
+    size = abs(x).at_most(4.0)
+    exponent = _polynomial(size, _ERF_LARGE)
+    rounded = exponent + form.rounder
+    r = exponent - (rounded - form.rounder)
+    scale = _power_of_two(rounded.bitcast(form.integer), x.scalar)
+    large = (-scale).fma(_polynomial(r, (1.0, *_EXP2)), 1.0)
+    small = _polynomial(size * size, _ERF_SMALL).fma(size, size)
+    return _with_sign_of((size >= _ERF_SPLIT).select(large, small), x)
+
+
+def library(name: str, *arguments: Term) -> Term:
+    """Calls the C library's function of this name, or its f32 form, on each lane."""
+    first, *_ = aligned = align(arguments)
+    op = ir.Library(name + "f" if first.scalar is Scalar.F32 else name)
+    if first.lanes == 1:
+        return first.builder.value(op, aligned, first.type)
+    head, *rest = (
+        first.builder.value(op, [argument.shuffle([lane]) for argument in aligned], Type(first.scalar))
+        for lane in range(first.lanes)
+    )
+    return head.apply("vector", *rest, result=first.type)

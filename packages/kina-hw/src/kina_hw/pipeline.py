@@ -1,0 +1,36 @@
+"""The passes from flat core to the tile IR, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from kina_hw.codegen.host import generate
+from kina_hw.plan.fusion import fuse
+from kina_hw.plan.memory import plan_memory
+from kina_hw.targets import Target
+from kina_hw.tile.ir import Program
+from kina_types.core.ir import Module
+
+
+@dataclass(frozen=True, slots=True)
+class Pass:
+    name: str
+    summary: str
+    run: Callable[[Any, Target], Any]
+
+
+PASSES = (
+    Pass("fuse", "Gather tensor operations into kernels.", lambda module, _: fuse(module)),
+    Pass("plan-memory", "Reuse and release buffers.", lambda plan, _: plan_memory(plan)),
+    Pass("tile", "Block, vectorise and thread each kernel for the target.", generate),
+)
+
+
+def lower(module: Module, target: Target) -> Program:
+    result: Any = module
+    for each in PASSES:
+        result = each.run(result, target)
+    assert isinstance(result, Program)
+    return result

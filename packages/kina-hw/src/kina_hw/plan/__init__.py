@@ -1,0 +1,1 @@
+"""From flat core to a plan: which kernels run, in what order, on which buffers."""

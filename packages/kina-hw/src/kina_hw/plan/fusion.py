@@ -1,0 +1,283 @@
+"""Builds a kernel for each stored value, out of the formulas of the values that are not stored."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kina_hw.numerics.elements import widened
+from kina_hw.plan import steps
+from kina_hw.plan.expressions import (
+    LOOKUP_PREFIX,
+    Apply,
+    Argument,
+    Expr,
+    Fold,
+    Literal,
+    Nest,
+    Position,
+    Read,
+    as_position,
+    cast,
+    loop_names,
+    merge_loops,
+    nodes,
+    outer_folds,
+)
+from kina_hw.plan.indexing import Indexer, Point, gathered, row_major, sliced
+from kina_hw.plan.placement import is_formula, is_tiled, stored_values
+from kina_hw.plan.steps import Kernel, Step, is_buffer, shape, tensor
+from kina_smt import Dim, Solver
+from kina_syntax import Span
+from kina_types.core import ir, ops
+from kina_types.core.types import DType, TensorType
+from kina_types.core.walk import blocks_of
+
+
+def fuse(module: ir.Module) -> steps.Plan:
+    solver = Solver()
+    return tuple(
+        steps.Procedure(function, _Fuser(function, solver).body(function.body, function.span))
+        for function in module.functions
+    )
+
+
+class _Fuser:
+    def __init__(self, function: ir.Function, solver: Solver) -> None:
+        self.indexer = Indexer(function, solver)
+        self.stored = stored_values(function, self.indexer)
+        self.formulas: dict[ir.Value, ir.Statement] = {}
+        self.aliases: dict[ir.Value, ir.Value] = {}
+
+    def storage(self, value: ir.Value) -> ir.Value:
+        return self.aliases.get(value, value)
+
+    def body(self, block: ir.Block, span: Span | None) -> steps.Body:
+        planned = [step for statement in block.statements for step in self._statement(statement)]
+        claims, results = self._claimed(block.results, span)
+        return steps.Body(block.parameters, (*planned, *claims), results, block.witnesses)
+
+    def _claimed(
+        self, values: tuple[ir.Value, ...], span: Span | None
+    ) -> tuple[list[Step], tuple[ir.Value, ...]]:
+        """Values that a block or loop can give away."""
+        fresh = tuple(ir.Value(value.name, value.type) if is_buffer(value) else value for value in values)
+        pairs = zip(fresh, values, strict=True)
+        return [steps.Claim(new, self.storage(old), span) for new, old in pairs if new is not old], fresh
+
+    def _statement(self, statement: ir.Statement) -> Iterator[Step]:
+        op, operands, span = statement.op, statement.operands, statement.span
+        if is_formula(statement):
+            yield from self._formula(statement)
+        elif isinstance(op, ops.Concat):
+            yield from self._concat(statement, op.axis)
+        elif isinstance(op, ops.Update | ops.Scatter):
+            yield from self._assignment(statement, op)
+        elif isinstance(op, ops.Cumulate):
+            yield from self._cumulate(statement, op.axis)
+        else:
+            held = tuple(map(self.storage, operands))
+            if isinstance(op, ops.For | ops.While):
+                claims, held = self._claimed(operands, span)
+                yield from claims
+            yield steps.Perform(statement, held, tuple(self.body(block, span) for block in blocks_of(op)))
+            if isinstance(op, ops.AsIndex) and is_buffer(operands[0]):
+                self.aliases[statement.results[0]] = held[0]
+
+    def _formula(self, statement: ir.Statement) -> Iterator[Step]:
+        (value,), span = statement.results, statement.span
+        if isinstance(statement.op, ops.Reshape) and is_buffer(value):
+            (source,) = statement.operands
+            if is_buffer(source) and source not in self.formulas:
+                self.aliases[value] = self.storage(source)
+                return
+        self.formulas[value] = statement
+        if value not in self.stored:
+            return
+        writer = _Writer(self)
+        loops, point = self.indexer.nest(shape(value))
+        element = writer.element(value, point)
+        if is_buffer(value):
+            yield steps.Allocate(value, span)
+            yield writer.launch(Kernel(loops, writer.position(value, point), element), value, span)
+        elif outer_folds([element]):
+            cell = ir.Value(value.name, TensorType(element.dtype, (Dim.of(1),)))
+            start = Position(Dim.of(0), ())
+            yield steps.Allocate(cell, span)
+            yield writer.launch(Kernel((), start, element), cell, span)
+            yield steps.Evaluate(value, Read(element.dtype, 0, start), (cell,), span)
+        else:
+            yield steps.Evaluate(value, element, writer.inputs, span)
+        if statement.operands or is_buffer(
+            value
+        ):  # A scalar literal stays visible to the kernels that use it.
+            del self.formulas[value]
+
+    def _concat(self, statement: ir.Statement, axis: int) -> Iterator[Step]:
+        (result,) = statement.results
+        yield steps.Allocate(result, statement.span)
+        start = Dim.of(0)
+        for piece in statement.operands:
+            writer = _Writer(self)
+            loops, point = self.indexer.nest(shape(piece))
+            position = writer.position(result, (*point[:axis], start + point[axis], *point[axis + 1 :]))
+            yield writer.launch(Kernel(loops, position, writer.element(piece, point)), result, statement.span)
+            start += shape(piece)[axis]
+
+    def _cumulate(self, statement: ir.Statement, axis: int) -> Iterator[Step]:
+        (result,), writer = statement.results, _Writer(self)
+        loops, point = self.indexer.nest(shape(result))
+        scan = next((loop for loop in loops if loop.variable == point[axis]), None)
+        others = tuple(loop for loop in loops if loop != scan)
+        kernel = Kernel(others, writer.position(result, point), writer.element(statement.operands[0], point))
+        yield steps.Allocate(result, statement.span)
+        yield writer.launch(replace(kernel, scan=scan), result, statement.span)
+
+    def _assignment(self, statement: ir.Statement, op: ops.Update | ops.Scatter) -> Iterator[Step]:
+        (result,), span = statement.results, statement.span
+        base, *parts = statement.operands
+        if not is_buffer(result):
+            yield self._scalar_assignment(statement, op)
+            return
+        base = self.storage(base)
+        writer, kernel = self._assigning(result, op, parts)
+        if base in writer.inputs and not _reads_only_itself(kernel, writer.inputs.index(base)):
+            # The parts must be complete before the first element of the base changes.
+            copies = [ir.Value(part.name, part.type) if is_buffer(part) else part for part in parts]
+            for part, copy in zip(parts, copies, strict=True):
+                if copy is not part:
+                    yield from self._copy(part, copy, span)
+            writer, kernel = self._assigning(result, op, copies)
+        launch = writer.launch(kernel, result, span)
+        yield steps.Claim(result, base, span)
+        yield replace(launch, inputs=tuple(result if value is base else value for value in launch.inputs))
+
+    def _scalar_assignment(self, statement: ir.Statement, op: ops.Update | ops.Scatter) -> Step:
+        """Of rank 0, so there is nothing to index."""
+        writer = _Writer(self)
+        value = writer.element(statement.operands[1], ())
+        if isinstance(op, ops.Scatter) and op.combine == "add":
+            value = Apply(value.dtype, "add", (writer.element(statement.operands[0], ()), value))
+        return steps.Evaluate(statement.results[0], value, writer.inputs, statement.span)
+
+    def _copy(self, value: ir.Value, copy: ir.Value, span: Span | None) -> Iterator[Step]:
+        writer = _Writer(self)
+        loops, point = self.indexer.nest(shape(value))
+        yield steps.Allocate(copy, span)
+        yield writer.launch(
+            Kernel(loops, writer.position(copy, point), writer.element(value, point)), copy, span
+        )
+
+    def _assigning(
+        self, result: ir.Value, op: ops.Update | ops.Scatter, parts: list[ir.Value]
+    ) -> tuple[_Writer, Kernel]:
+        writer = _Writer(self)
+        loops, point = self.indexer.nest(shape(parts[0]))
+        value = writer.element(parts[0], point)
+        if isinstance(op, ops.Update):
+            return writer, Kernel(loops, writer.position(result, sliced(point, op.starts, op.steps)), value)
+        target = gathered(point, op.axes, [writer.lookup(indices, point) for indices in parts[1:]])
+        position = writer.position(result, target)
+        serial = frozenset(loop.name for loop in loops) - loop_names(position.offset)
+        return writer, Kernel(loops, position, value, op.combine == "add", serial)
+
+
+def _reads_only_itself(kernel: Kernel, slot: int) -> bool:
+    """Whether each iteration reads the slot's buffer only where it writes, and before it writes."""
+    everything = nodes([kernel.position, kernel.value])
+    folded = any(isinstance(node, Fold) for node in everything)
+    positions = {node.position for node in everything if isinstance(node, Read) and node.slot == slot}
+    return not folded and not kernel.serial and (not kernel.loops or positions == {kernel.position})
+
+
+class _Writer:
+    """Writes the expressions of one kernel, numbering what they read."""
+
+    def __init__(self, fuser: _Fuser) -> None:
+        self.fuser = fuser
+        self.slots: dict[ir.Value, int] = {}
+        self.lookups: dict[Expr, str] = {}
+        self.written: dict[tuple[ir.Value, Point], Expr] = {}
+
+    @property
+    def inputs(self) -> tuple[ir.Value, ...]:
+        return tuple(self.slots)
+
+    def launch(self, kernel: Kernel, output: ir.Value, span: Span | None) -> steps.Launch:
+        # Runs of serial and of independent loops are kept apart, so that a merged loop is one or the other.
+        runs: list[Nest] = []
+        for loop in kernel.loops:
+            joins = runs and (runs[-1][-1].name in kernel.serial) == (loop.name in kernel.serial)
+            runs.append((*runs.pop(), loop) if joins else (loop,))
+        runs, (position, value) = merge_loops(runs, [kernel.position, kernel.value])
+        loops = tuple(loop for run in runs for loop in run)
+        merged = replace(kernel, loops=loops, position=as_position(position), value=value)
+        return steps.Launch(merged, self.inputs, output, span)
+
+    def lookup(self, indices: ir.Value, point: Point) -> Dim:
+        value = self.element(indices, point)
+        if isinstance(value, Position) and not value.free:
+            return value.offset
+        return Dim.var(self.lookups.setdefault(value, f"{LOOKUP_PREFIX}{len(self.lookups)}"))
+
+    def position(self, value: ir.Value, point: Point) -> Position:
+        return self._position(row_major(point, shape(value)))
+
+    def _position(self, offset: Dim) -> Position:
+        return Position(
+            offset, tuple((name, x) for x, name in self.lookups.items() if name in offset.variables)
+        )
+
+    def element(self, value: ir.Value, point: Point) -> Expr:
+        if (value, point) not in self.written:
+            statement = self.fuser.formulas.get(value)
+            element = self._read(value, point) if statement is None else self._formula(statement, point)
+            self.written[value, point] = element
+        return self.written[value, point]
+
+    def _read(self, value: ir.Value, point: Point) -> Expr:
+        slot, dtype = self.slots.setdefault(self.fuser.storage(value), len(self.slots)), tensor(value).dtype
+        return Read(dtype, slot, self.position(value, point)) if is_buffer(value) else Argument(dtype, slot)
+
+    def _formula(self, statement: ir.Statement, point: Point) -> Expr:
+        op, dtype = statement.op, tensor(statement.results[0]).dtype
+        if self.fuser.indexer.merges_axes(
+            statement
+        ):  # Only into a scalar: any other such reshape is an alias.
+            (source,) = statement.operands
+            return self.element(source, (Dim.of(0),) * len(shape(source)))
+        match op:
+            case ops.Constant(values):
+                return Literal(dtype, values[0] if values else 0)
+            case ops.Iota():
+                return self._position(point[0])
+            case ops.Size(dim):
+                return self._position(dim)
+            case ops.Gather(axes):
+                table, *indices = statement.operands
+                return self.element(table, gathered(point, axes, [self.lookup(x, point) for x in indices]))
+            case _:
+                pass
+        access = self.fuser.indexer.access(statement, point)
+        operands = tuple(map(self.element, statement.operands, access.points))
+        match op:
+            case ops.Map("cast"):
+                return cast(operands[0], dtype)
+            case ops.Map(function):
+                return Apply(dtype, function, operands)
+            case ops.Reduce("argmax" | "argmin" as kind):
+                body = cast(operands[0], DType.I32) if operands[0].dtype is DType.BOOL else operands[0]
+                return Fold(dtype, kind, access.loops, body, False) if access.loops else Literal(dtype, 0)
+            case ops.Reduce(kind):
+                wide = widened(dtype) if kind in ("sum", "prod") else dtype
+                body = cast(operands[0], wide)
+                return cast(Fold(wide, kind, access.loops, body, False) if access.loops else body, dtype)
+            case ops.Contract():
+                wide = widened(dtype)
+                body = Apply(wide, "multiply", tuple(cast(operand, wide) for operand in operands))
+                return cast(
+                    Fold(wide, "sum", access.loops, body, is_tiled(statement)) if access.loops else body,
+                    dtype,
+                )
+            case _:
+                return operands[0]

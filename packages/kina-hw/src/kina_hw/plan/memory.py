@@ -1,0 +1,98 @@
+"""Decides when each buffer is released, which claims can take their source, and what lives on the stack.
+
+A body owns the buffers that it makes, those that a loop carries into it, and those that a branch is the last
+to use. It releases each after its last use, or gives it away. Arguments and constants are only borrowed, so a
+claim on one copies it: that is why inputs never change.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from math import prod
+
+from kina_hw.plan import steps
+from kina_hw.plan.steps import Body, Step, is_buffer, shape, tensor
+from kina_smt import Dim
+from kina_types.core import ir, ops
+
+_LARGEST_ON_STACK = 256
+_STACK_PER_FUNCTION = 8192
+
+
+def plan_memory(plan: steps.Plan) -> steps.Plan:
+    return tuple(
+        replace(procedure, body=_Planner(procedure.body).body(procedure.body, ())) for procedure in plan
+    )
+
+
+def byte_size(buffer: ir.Value) -> Dim:
+    return prod(shape(buffer), start=Dim.of(tensor(buffer).dtype.bytes))
+
+
+def _needs(outer: Step) -> Iterator[ir.Value]:
+    for step in steps.every_step([outer]):
+        match step:
+            case steps.Launch(inputs=inputs, output=output):
+                yield from (*inputs, output)
+            case steps.Evaluate(inputs=inputs) | steps.Perform(operands=inputs):
+                yield from inputs
+            case steps.Claim(source=source):
+                yield source
+            case _:
+                pass
+
+
+class _Planner:
+    def __init__(self, body: Body) -> None:
+        self.claimed = {step.source for step in steps.every_step(body.steps) if isinstance(step, steps.Claim)}
+        self.stack_left = _STACK_PER_FUNCTION
+
+    def body(self, body: Body, given: Iterable[ir.Value]) -> Body:
+        last = {value: n for n, step in enumerate(body.steps) for value in _needs(step)}
+        last.update(dict.fromkeys(body.results, len(body.steps)))
+        owned = set(given := [value for value in given if is_buffer(value)])
+        planned: list[Step] = [steps.Release(value) for value in given if value not in last]
+        for n, step in enumerate(body.steps):
+            dying = [value for value in dict.fromkeys(_needs(step)) if value in owned and last[value] == n]
+            decided, taken, made = self._step(step, dying)
+            owned.update(made)
+            planned.append(decided)
+            planned += [steps.Release(value) for value in dying if value not in taken]
+            planned += [steps.Release(value) for value in made if value not in last]
+        return replace(body, steps=tuple(planned))
+
+    def _step(self, step: Step, dying: list[ir.Value]) -> tuple[Step, Iterable[ir.Value], list[ir.Value]]:
+        """The step as it will run, the dying buffers that it takes over, and the buffers that it makes."""
+        match step:
+            case steps.Allocate(buffer):
+                size = byte_size(buffer).constant
+                if (
+                    size is None
+                    or not 0 <= size <= min(_LARGEST_ON_STACK, self.stack_left)
+                    or buffer in self.claimed
+                ):
+                    return step, (), [buffer]
+                self.stack_left -= size
+                return replace(step, on_stack=True), (), []
+            case steps.Claim(buffer):
+                return replace(step, move=bool(dying)), dying, [buffer]
+            case steps.Perform(statement, operands, bodies):
+                made = list(filter(is_buffer, statement.results))
+                match statement.op:
+                    case ops.If():
+                        return (
+                            replace(step, bodies=tuple(self.body(body, dying) for body in bodies)),
+                            dying,
+                            made,
+                        )
+                    case ops.For() | ops.While():
+                        *tests, body = bodies
+                        planned = (*[self.body(test, ()) for test in tests], self.body(body, body.parameters))
+                        return replace(step, bodies=planned), operands, made
+                    case ops.Constant() | ops.AsIndex():
+                        return step, (), []
+                    case _:
+                        return step, (), made
+            case _:
+                return step, (), []

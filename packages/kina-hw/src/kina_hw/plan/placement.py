@@ -1,0 +1,194 @@
+"""Decides which values are stored, and which are computed inside the kernels that use them.
+
+The walk goes backwards, so every use of a value, with the point at which it is wanted, is known when its
+definition is reached. A value is fused only if that repeats no real work.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import prod
+
+from kina_hw.numerics.arithmetic import cost
+from kina_hw.plan.expressions import Nest
+from kina_hw.plan.indexing import Indexer, Point
+from kina_hw.plan.steps import is_buffer, shape, tensor
+from kina_smt import Dim
+from kina_types.core import ir, ops
+from kina_types.core.walk import blocks_of
+
+VIEWS = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Slice, ops.Windows)
+_FOLDS = (ops.Reduce, ops.Contract)
+_FORMULAS = (*VIEWS, *_FOLDS, ops.Iota, ops.Size, ops.Map, ops.Gather)
+
+# Longer chains are cut, which bounds both the size of a kernel and the recursion that builds it.
+_MOST_FUSED = 48
+# A formula of at most this cost that reads no tensor, such as a causal mask, is recomputed wherever it is
+# used.
+_MOST_RECOMPUTED = 8
+_LEAST_TILED = 4096
+
+
+def is_formula(statement: ir.Statement) -> bool:
+    """Whether each element of the result is an expression of the operands' elements."""
+    if isinstance(statement.op, ops.Constant):
+        return len(set(map(repr, statement.op.values))) <= 1
+    return isinstance(statement.op, _FORMULAS)
+
+
+def is_tiled(statement: ir.Statement) -> bool:
+    """Whether a statement is a contraction that reuses both of its operands."""
+    op = statement.op
+    if not isinstance(op, ops.Contract):
+        return False
+    left, right = statement.operands
+    extents = dict(zip(op.left + op.right, shape(left) + shape(right), strict=True))
+    real = {label for label, extent in extents.items() if extent.constant != 1}
+    work = prod(extents.values(), start=Dim.of(1)).constant
+    reuses = all(real - set(labels) for labels in (op.left, op.right, op.result))
+    return reuses and (work is None or work >= _LEAST_TILED)
+
+
+@dataclass(eq=False, slots=True)
+class _Site:
+    """A kernel. `open` turns false when it can take no more folds, and `folds` true when it has one."""
+
+    block: ir.Block
+    order: int
+    loops: Nest
+    open: bool = True
+    folds: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class _Use:
+    """`repeated` means that the site wants some elements many times, in a way that the point does not show."""
+
+    site: _Site
+    point: Point
+    repeated: bool = False
+    depth: int = 0
+
+
+def stored_values(function: ir.Function, indexer: Indexer) -> set[ir.Value]:
+    placer = _Placer(function, indexer)
+    placer.block(function.body)
+    return placer.stored
+
+
+def _statements(block: ir.Block) -> Iterator[ir.Statement]:
+    for statement in block.statements:
+        yield statement
+        for inner in blocks_of(statement.op):
+            yield from _statements(inner)
+
+
+class _Placer:
+    def __init__(self, function: ir.Function, indexer: Indexer) -> None:
+        self.indexer = indexer
+        self.stored: set[ir.Value] = set()
+        self.uses: dict[ir.Value, set[_Use]] = defaultdict(set)
+        self.order: dict[ir.Statement, int] = {}
+        self.overwritten: dict[ir.Value, int] = {}
+        self.recomputed: dict[ir.Value, int] = {}
+        for order, statement in enumerate(_statements(function.body)):
+            self.order[statement] = order
+            self._survey(statement, order)
+
+    def _survey(self, statement: ir.Statement, order: int) -> None:
+        op, operands = statement.op, statement.operands
+        if isinstance(op, ops.Update | ops.Scatter):
+            self.overwritten[operands[0]] = order
+        elif isinstance(op, ops.For | ops.While):
+            self.overwritten.update(dict.fromkeys(filter(is_buffer, operands), order))
+        elif is_formula(statement) and not isinstance(op, (*_FOLDS, ops.Gather)):
+            unknown = _MOST_RECOMPUTED + 1
+            total = sum(self.recomputed.get(value, unknown) for value in operands if is_buffer(value))
+            total += cost(op.function) if isinstance(op, ops.Map) else 0
+            if total <= _MOST_RECOMPUTED:
+                self.recomputed[statement.results[0]] = total
+
+    def block(self, block: ir.Block) -> None:
+        self.stored.update(block.results)
+        for statement in reversed(block.statements):
+            if is_formula(statement):
+                self._formula(statement, block)
+                continue
+            operands = statement.operands
+            match statement.op:
+                case ops.Concat():
+                    for piece in operands:
+                        self.uses[piece].add(self._kernel(statement, block, shape(piece)))
+                case ops.Update() | ops.Scatter():
+                    self.stored.add(operands[0])
+                    use = self._kernel(statement, block, shape(operands[1]))
+                    use.site.open = isinstance(statement.op, ops.Update)
+                    for operand in operands[1:]:
+                        self.uses[operand].add(use)
+                case ops.Cumulate():
+                    use = self._kernel(statement, block, shape(operands[0]))
+                    use.site.open = False
+                    self.uses[operands[0]].add(use)
+                case _:
+                    self.stored.update(operands)
+                    for inner in reversed(blocks_of(statement.op)):
+                        self.block(inner)
+
+    def _kernel(self, statement: ir.Statement, block: ir.Block, extents: Point) -> _Use:
+        loops, point = self.indexer.nest(extents)
+        return _Use(_Site(block, self.order[statement], loops), point)
+
+    def _formula(self, statement: ir.Statement, block: ir.Block) -> None:
+        (value,) = statement.results
+        uses = self.uses.pop(value, set())
+        if uses and not self._fuses(statement, block, uses):
+            self.stored.add(value)
+        if value in self.stored:
+            uses = {self._kernel(statement, block, shape(value))}
+        if uses and self.indexer.merges_axes(statement):
+            self.stored.add(statement.operands[0])  # Its buffer is then also the result's.
+            return
+        tiled = is_tiled(statement)
+        for use in uses:
+            if isinstance(statement.op, _FOLDS):
+                use.site.folds = True
+                use.site.open &= not tiled
+            points = self.indexer.access(statement, use.point).points
+            for n, (operand, point) in enumerate(zip(statement.operands, points, strict=True)):
+                repeats = tiled or (n == 0 and isinstance(statement.op, ops.Windows | ops.Gather))
+                self.uses[operand].add(
+                    replace(use, point=point, repeated=use.repeated or repeats, depth=use.depth + 1)
+                )
+
+    def _fuses(self, statement: ir.Statement, block: ir.Block, uses: set[_Use]) -> bool:
+        op, (value,) = statement.op, statement.results
+        if not statement.operands:
+            return True
+        if not is_buffer(value) or max(use.depth for use in uses) > _MOST_FUSED:
+            return False
+        # Reading an operand after it has been assigned to would force the assignment to copy all of it.
+        last = max(use.site.order for use in uses)
+        if any(self.order[statement] < self.overwritten.get(x, last) < last for x in statement.operands):
+            return False
+        if isinstance(op, VIEWS) or value in self.recomputed or _widens(statement):
+            return True
+        use, *_ = uses
+        depth = self.indexer.depth(use.point)
+        alone = all(
+            (other.site, other.point, other.repeated) == (use.site, use.point, False) for other in uses
+        )
+        if not alone or use.site.block is not block or depth is None:
+            return False
+        if is_tiled(statement):
+            covers = {loop.variable for loop in use.site.loops} == {x for x in use.point if x.constant != 0}
+            return use.site.open and not use.site.folds and covers
+        return not isinstance(op, _FOLDS) or (use.site.open and depth > 0)
+
+
+def _widens(statement: ir.Statement) -> bool:
+    """A cast to a larger type costs less to repeat than its result costs to read."""
+    if statement.op != ops.Map("cast"):
+        return False
+    return tensor(statement.operands[0]).dtype.bytes < tensor(statement.results[0]).dtype.bytes

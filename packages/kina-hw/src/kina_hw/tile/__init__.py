@@ -1,0 +1,1 @@
+"""The tile IR: structured loops over vectors and flat memory, with nothing left of tensors."""
