@@ -24,7 +24,8 @@ struct Call : kina_call {
 void explain(const Table& table, int64_t status, const int64_t* details, Report& report) {
   if (status < 1 || status > table.failures.count) {
     report.code = "K9010";
-    report << table.text(table.name) << " returned the unknown status " << status << ", which is a compiler fault";
+    report << table.text(table.name) << " returned the unknown status " << status
+           << ", which is a compiler fault";
     return;
   }
   const Failure& failure = table.at(table.failures, status - 1);
@@ -44,8 +45,8 @@ void explain(const Table& table, int64_t status, const int64_t* details, Report&
 
 }  // namespace
 
-bool run(const Table& table, kina_entry entry, const void* const* arguments, const int64_t* dims, void** results,
-         int64_t* extents, Report& report) {
+bool run(const Table& table, kina_entry entry, const void* const* arguments, const int64_t* dims,
+         void** results, int64_t* extents, Report& report) {
   if (const char* problem = settings().problem) {
     report << problem;
     return false;

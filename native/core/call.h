@@ -10,8 +10,8 @@ namespace kina {
 
 // The arguments and `dims` must have passed `check`; the parameters are those of kina_entry. On success the
 // caller owns the results, and frees each with release_result. On failure nothing stays allocated.
-bool run(const Table& table, kina_entry entry, const void* const* arguments, const int64_t* dims, void** results,
-         int64_t* extents, Report& report);
+bool run(const Table& table, kina_entry entry, const void* const* arguments, const int64_t* dims,
+         void** results, int64_t* extents, Report& report);
 
 }  // namespace kina
 

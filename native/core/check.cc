@@ -31,8 +31,10 @@ struct Checker {
 
   // Each step may rely on those before it. The indices come last, since only they cost a pass over data.
   bool check() {
-    return all(table.arguments.count, &Checker::check_kind) && all(table.order.count, &Checker::find_dimension) &&
-           all(table.arguments.count, &Checker::check_shape) && all(table.facts.count, &Checker::check_fact) &&
+    return all(table.arguments.count, &Checker::check_kind) &&
+           all(table.order.count, &Checker::find_dimension) &&
+           all(table.arguments.count, &Checker::check_shape) &&
+           all(table.facts.count, &Checker::check_fact) &&
            all(table.arguments.count, &Checker::check_indices);
   }
 
@@ -139,8 +141,8 @@ struct Checker {
   }
 
   Report& expected(const TensorType& type) {
-    return report << "argument `" << table.text(type.path) << "` of " << table.text(table.name) << ": expected "
-                  << table.text(type.text);
+    return report << "argument `" << table.text(type.path) << "` of " << table.text(table.name)
+                  << ": expected " << table.text(type.text);
   }
 
   Report& about(const Dimension& dimension) {
@@ -197,7 +199,8 @@ struct Checker {
 
 }  // namespace
 
-bool check(const Table& table, const Argument* arguments, const int64_t* given, int64_t* dims, Report& report) {
+bool check(const Table& table, const Argument* arguments, const int64_t* given, int64_t* dims,
+           Report& report) {
   return Checker{table, arguments, given, dims, report}.check();
 }
 

@@ -12,7 +12,8 @@ constexpr int64_t kNotGiven = INT64_MIN;
 
 // `given` has, for each dimension, the value that the caller named or kNotGiven. Either fills `dims` and
 // returns true, or explains the first thing that is wrong.
-bool check(const Table& table, const Argument* arguments, const int64_t* given, int64_t* dims, Report& report);
+bool check(const Table& table, const Argument* arguments, const int64_t* given, int64_t* dims,
+           Report& report);
 
 }  // namespace kina
 

@@ -32,10 +32,11 @@ namespace {
 constexpr int64_t kLargestRequest = int64_t{1} << 48;
 constexpr int64_t kMappedFrom = 128 << 10;
 constexpr int64_t kHugePage = 2 << 20;
-// From this size on, asking the system what it has left costs little beside faulting the pages in.
-constexpr int64_t kAskSystemFrom = 16 << 20;
+// Asking the system what it has left costs little beside faulting this many bytes in.
+constexpr int64_t kAskSystemEvery = 16 << 20;
 constexpr int64_t kAlwaysKept = 64 << 20;
-// A mapped request may take a kept block this many classes larger, so that slowly changing sizes reuse blocks.
+// A mapped request may take a kept block this many classes larger, so that slowly changing sizes reuse
+// blocks.
 constexpr int kLargerClasses = 4;
 
 // Classes step by 64 bytes up to 1 KiB, and from there by an eighth of the power of two below.
@@ -50,14 +51,14 @@ constexpr int64_t capacity(int size_class) {
   return int64_t{size_class - 8 * shift + 1} * 64 << shift;
 }
 
-template <Block::Links Block::*links>
+template <Block::Links Block::* links>
 void link(Block*& first, Block* block) {
   block->*links = {nullptr, first};
   if (first) (first->*links).previous = block;
   first = block;
 }
 
-template <Block::Links Block::*links>
+template <Block::Links Block::* links>
 void unlink(Block*& first, Block* block) {
   const Block::Links around = block->*links;
   (around.previous ? (around.previous->*links).next : first) = around.next;
@@ -90,8 +91,6 @@ void* map(int64_t bytes) {
 
 Block* from_system(int size_class) {
   const int64_t bytes = capacity(size_class);
-  // The kernel would grant more than it has, and kill the process once the pages are touched.
-  if (bytes >= kAskSystemFrom && bytes > available_memory()) return nullptr;
   void* start = bytes >= kMappedFrom ? map(bytes) : aligned_alloc(alignof(Block), sizeof(Block) + bytes);
   auto* block = static_cast<Block*>(start);
   if (block) block->size_class = size_class;
@@ -154,8 +153,16 @@ class Heap {
     // Twice the peak lets a loop whose phases use different sizes keep the blocks of both.
     const int64_t footprint = std::min(limit, 2 * std::max(use_.peak, live) + kAlwaysKept);
     shrink_to(footprint - live);
-    if (Block* block = from_system(size_class)) return block;
+    if (Block* block = grow(size_class)) return block;
     shrink_to(0);
+    return grow(size_class);
+  }
+
+  Block* grow(int size_class) {
+    const int64_t bytes = capacity(size_class);
+    const bool ask = unasked_ + bytes >= kAskSystemEvery;
+    if (ask && !system_can_back(bytes, use_.live + use_.kept)) return nullptr;
+    unasked_ = ask ? 0 : unasked_ + bytes;
     return from_system(size_class);
   }
 
@@ -178,6 +185,8 @@ class Heap {
   Block* newest_ = nullptr;
   Block* oldest_ = nullptr;
   MemoryUse use_ = {};
+  // The bytes taken from the system since it was last asked what it has left.
+  int64_t unasked_ = 0;
 };
 
 pthread_mutex_t heap_mutex = PTHREAD_MUTEX_INITIALIZER;

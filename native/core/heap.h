@@ -1,4 +1,5 @@
-// The memory of tensors: aligned, counted, and kept for reuse so that a steady program leaves the system alone.
+// The memory of tensors: aligned, counted, and kept for reuse so that a steady program leaves the system
+// alone.
 #ifndef KINA_CORE_HEAP_H_
 #define KINA_CORE_HEAP_H_
 

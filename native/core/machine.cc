@@ -45,23 +45,24 @@ void tighten(Limits& limits, const char* group) {
       std::min({limits.memory, read_limit(group, "memory.max"), read_limit(group, "memory.limit_in_bytes")});
 }
 
-// The sum of two entries of /proc/meminfo, or kUnlimited where there is no such file.
-int64_t meminfo(const char* memory, const char* swap) {
-  FILE* file = fopen("/proc/meminfo", "re");
-  if (!file) return kUnlimited;
+// The sum of two "Name: 12 kB" lines of a file in /proc, or `otherwise` where there is no such file.
+int64_t read_sizes(const char* path, const char* memory, const char* swap, int64_t otherwise) {
+  FILE* file = fopen(path, "re");
+  if (!file) return otherwise;
   int64_t bytes = 0;
-  char name[64];
+  char line[256], name[64];
   long long kibibytes;
-  while (fscanf(file, " %63[^:]: %lld%*[^\n]", name, &kibibytes) == 2) {
+  while (fgets(line, sizeof line, file)) {
+    if (sscanf(line, "%63[^:]: %lld", name, &kibibytes) != 2) continue;
     if (strcmp(name, memory) == 0 || strcmp(name, swap) == 0) bytes += kibibytes * 1024;
   }
   fclose(file);
-  return bytes > 0 ? bytes : kUnlimited;
+  return bytes > 0 ? bytes : otherwise;
 }
 
 int64_t total_memory() {
-  const int64_t total = meminfo("MemTotal", "SwapTotal");
-  return total != kUnlimited ? total : int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  const int64_t physical = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  return read_sizes("/proc/meminfo", "MemTotal", "SwapTotal", physical);
 }
 
 int64_t processors() {
@@ -76,7 +77,7 @@ Settings read_settings() {
   Settings found{cgroup_limits("/proc/self/cgroup", "/sys/fs/cgroup")};
   Limits& limits = found.limits;
   limits.threads = std::min({limits.threads, processors(), kMostThreads});
-  limits.memory = std::min(limits.memory, total_memory());
+  limits.memory = found.system_memory = std::min(limits.memory, total_memory());
   if (const char* text = getenv("KINA_NUM_THREADS"); text && *text) {
     char* end;
     const int64_t threads = strtoll(text, &end, 10);
@@ -141,7 +142,16 @@ Settings settings() {
   return known_settings;
 }
 
-int64_t available_memory() { return meminfo("MemAvailable", "SwapFree"); }
+bool system_can_back(int64_t bytes, int64_t held) {
+  const int64_t total = settings().system_memory;
+  const int64_t resident = read_sizes("/proc/self/status", "RssAnon", "VmSwap", 0);
+  const int64_t available =
+      std::min(total - resident, read_sizes("/proc/meminfo", "MemAvailable", "SwapFree", total));
+  // Pages that were granted but not touched yet will come out of what is available too.
+  const int64_t untouched = std::max<int64_t>(held - resident, 0);
+  const int64_t reserve = std::max<int64_t>(32 << 20, total / 128);
+  return bytes + untouched + reserve <= available;
+}
 
 uint64_t stack_limit() {
   // Room for the frame that notices the limit, the services it calls and a signal handler.

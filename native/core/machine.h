@@ -16,6 +16,8 @@ struct Limits {
 
 struct Settings {
   Limits limits;
+  // The machine's or the control group's, where limits.memory also obeys KINA_MEMORY_LIMIT.
+  int64_t system_memory = kUnlimited;
   // Says which environment variable is malformed, or is null.
   const char* problem = nullptr;
 };
@@ -23,8 +25,9 @@ struct Settings {
 // Read at the first use, and again after a fork, since the child may be given other limits.
 Settings settings();
 
-// The bytes that the system could provide right now.
-int64_t available_memory();
+// Whether the system could provide `bytes` more right now, to a process that was already granted `held`. The
+// kernel itself would grant more than it has, and kill the process once the pages are touched.
+bool system_can_back(int64_t bytes, int64_t held);
 
 // The lowest address that the calling thread's stack can safely reach.
 uint64_t stack_limit();

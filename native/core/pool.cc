@@ -56,7 +56,9 @@ class Event {
   void notify() {
     if (sleepers_ == 0) return;
     // A sleeper holds the mutex from its last look at the condition until it waits.
-    { Lock lock(mutex_); }
+    {
+      Lock lock(mutex_);
+    }
     pthread_cond_broadcast(&changed_);
   }
 

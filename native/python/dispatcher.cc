@@ -29,8 +29,9 @@ nb::object Dispatcher::call(nb::handle positional, nb::handle keywords) {
   for (size_t position = 0; position < entries_.size(); ++position) {
     const Entry& entry = entries_[position];
     const Function& function = *entry.function;
-    if (entry.matches_names(positional, keywords) && function.bind(parameters_, positional, keywords, invocation) &&
-        entry.matches_values(invocation) && function.check(invocation)) {
+    if (entry.matches_names(positional, keywords) &&
+        function.bind(parameters_, positional, keywords, invocation) && entry.matches_values(invocation) &&
+        function.check(invocation)) {
       return function.run(invocation);
     }
   }

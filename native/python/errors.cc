@@ -8,7 +8,9 @@ namespace {
 namespace nb = nanobind;
 
 // A message that was cut short may end inside a character.
-nb::object decode(const char* text) { return nb::steal(PyUnicode_DecodeUTF8(text, std::strlen(text), "replace")); }
+nb::object decode(const char* text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text, std::strlen(text), "replace"));
+}
 
 template <typename... Arguments>
 void set(const char* name, const Arguments&... arguments) {

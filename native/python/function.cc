@@ -58,7 +58,9 @@ Function::Function(nb::bytes table_bytes, nb::tuple parameters, nb::dict default
       result_(tree_from_zero(result)),
       convert_(convert) {
   std::memcpy(table_words_.data(), table_bytes.data(), table_bytes.size());
-  if (table().version != kTableVersion) throw nb::import_error("kina_runtime._native is out of date: rebuild it");
+  if (table().version != kTableVersion) {
+    throw nb::import_error("kina_runtime._native is out of date: rebuild it");
+  }
   nb::list names;
   size_t leaves = 0;
   parameters_.reserve(parameters.size());
@@ -69,8 +71,13 @@ Function::Function(nb::bytes table_bytes, nb::tuple parameters, nb::dict default
     parameters_.push_back({Tree(layout, leaves), nb::borrow(PyDict_GetItem(defaults.ptr(), key.ptr()))});
   }
   names_ = nb::tuple(names);
+  for (int64_t position = 0; position < table().arguments.count; ++position) {
+    load_dtype(table().at(table().arguments, position).element);
+  }
   for (int64_t position = 0; position < table().results.count; ++position) {
-    result_axes_ += table().at(table().results, position).shape.count;
+    const TensorType& type = table().at(table().results, position);
+    load_dtype(type.element);
+    result_axes_ += type.shape.count;
   }
   if (nb::isinstance<nb::int_>(entry)) {
     native_entry_ = reinterpret_cast<kina_entry>(nb::cast<uintptr_t>(entry));
@@ -85,7 +92,9 @@ nb::object Function::call(nb::handle positional, nb::handle keywords) const {
     if (!takes(key)) throw Refusal{name() + " has no parameter or dimension " + quoted(key)};
   }
   Invocation invocation;
-  if (!bind(names_, positional, keywords, invocation) || !check(invocation)) throw Refusal{invocation.refusal};
+  if (!bind(names_, positional, keywords, invocation) || !check(invocation)) {
+    throw Refusal{invocation.refusal};
+  }
   return run(invocation);
 }
 
@@ -93,12 +102,14 @@ bool Function::takes(nb::handle keyword) const {
   return parameter_positions_.contains(keyword) || dimension_positions_.contains(keyword);
 }
 
-bool Function::bind(nb::handle names, nb::handle positional, nb::handle keywords, Invocation& invocation) const {
+bool Function::bind(nb::handle names, nb::handle positional, nb::handle keywords,
+                    Invocation& invocation) const {
   std::string& refusal = invocation.refusal;
   const Py_ssize_t count = PyTuple_GET_SIZE(positional.ptr());
   if (const Py_ssize_t most = PyTuple_GET_SIZE(names.ptr()); count > most) {
     const std::string noun = most == 1 ? " positional argument" : " positional arguments";
-    return refuse(name() + " takes " + std::to_string(most) + noun + ", got " + std::to_string(count), refusal);
+    return refuse(name() + " takes " + std::to_string(most) + noun + ", got " + std::to_string(count),
+                  refusal);
   }
   invocation.leaves.assign(table().arguments.count, nb::object());
   invocation.outline.clear();
@@ -123,7 +134,9 @@ bool Function::bind(nb::handle names, nb::handle positional, nb::handle keywords
   for (size_t position = 0; position < parameters_.size(); ++position) {
     const Parameter& parameter = parameters_[position];
     const nb::object& chosen = values[position].is_valid() ? values[position] : parameter.fallback;
-    if (!chosen.is_valid()) return refuse(name() + " is missing the argument " + quoted(names_[position]), refusal);
+    if (!chosen.is_valid()) {
+      return refuse(name() + " is missing the argument " + quoted(names_[position]), refusal);
+    }
     if (!parameter.tree.flatten(chosen, invocation)) return false;
   }
   return true;
@@ -135,8 +148,8 @@ bool Function::bind_dimension(nb::handle key, nb::handle value, int64_t& given, 
     if (!PyErr_Occurred() && given != kNotGiven) return true;
     PyErr_Clear();
   }
-  return refuse("dimension " + quoted(key) + " of " + name() + ": expected a natural number below 2**63, got " +
-                    nb::repr(value).c_str(),
+  return refuse("dimension " + quoted(key) + " of " + name() +
+                    ": expected a natural number below 2**63, got " + nb::repr(value).c_str(),
                 refusal);
 }
 
@@ -147,14 +160,18 @@ bool Function::check(Invocation& invocation) const {
   for (size_t position = 0; position < leaves.size(); ++position) {
     if (is_dense(leaves[position], element(position))) continue;
     invocation.numbers.resize(leaves.size());
-    if (native_entry_ && store_number(leaves[position], element(position), &invocation.numbers[position])) continue;
+    if (native_entry_ && store_number(leaves[position], element(position), &invocation.numbers[position])) {
+      continue;
+    }
     leaves[position] = convert_(position, leaves[position]);
   }
   std::vector<Argument> arguments(leaves.size());
   invocation.data.resize(leaves.size());
   for (size_t position = 0; position < leaves.size(); ++position) {
     if (const Array* array = as_array(leaves[position])) {
-      if (!is_dense(leaves[position], element(position))) throw nb::value_error("an argument changed in the call");
+      if (!is_dense(leaves[position], element(position))) {
+        throw nb::value_error("an argument changed in the call");
+      }
       arguments[position] = {element(position), array->rank, array->shape, array->data};
     } else {
       arguments[position] = {element(position), 0, nullptr, &invocation.numbers[position]};
@@ -189,7 +206,8 @@ Leaves Function::run_native(const Invocation& invocation) const {
   for (size_t position = 0; position < results.size(); ++position) {
     const TensorType& type = table().at(table().results, position);
     try {
-      results[position] = make_array(type.element, type.shape.count, shape, made.blocks[position], made.adopt_next());
+      results[position] =
+          make_array(type.element, type.shape.count, shape, made.blocks[position], made.adopt_next());
     } catch (nb::python_error& error) {
       if (!error.matches(PyExc_ValueError)) throw;
       report.code = "K7210";
@@ -208,7 +226,8 @@ Leaves Function::run_python(const Invocation& invocation) const {
   for (const nb::object& leaf : invocation.leaves) arrays.append(leaf);
   const nb::object returned = python_entry_(dims, arrays);
   Leaves results;
-  for (int64_t position = 0; position < table().results.count; ++position) results.push_back(returned[position]);
+  for (int64_t position = 0; position < table().results.count; ++position)
+    results.push_back(returned[position]);
   return results;
 }
 

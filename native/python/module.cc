@@ -56,7 +56,7 @@ struct Slots {
 void define(nb::module_& module) {
   // Functions that are still alive when the interpreter exits are the normal case.
   nb::set_leak_warnings(false);
-  load_numpy(nb::cast<nb::dict>(nb::module_::import_("kina_runtime.elements").attr("ELEMENTS")));
+  load_numpy();
 
   nb::class_<Function>(module, "Function", nb::type_slots(Slots<Function>::all))
       .def(nb::init<nb::bytes, nb::tuple, nb::dict, nb::dict, nb::handle, nb::object, nb::object>());

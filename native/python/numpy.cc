@@ -17,26 +17,30 @@ void** api = nullptr;
 // Never released, since arrays may be in use until the interpreter is gone.
 nb::handle element_dtypes[std::size(kElementNames)];
 
+nb::handle& dtype_of(Element element) { return element_dtypes[static_cast<int>(element)]; }
+
 PyTypeObject* array_type() { return static_cast<PyTypeObject*>(api[kArrayType]); }
 
 }  // namespace
 
-void load_numpy(nb::dict dtypes) {
+void load_numpy() {
   nb::object capsule = nb::module_::import_("numpy._core._multiarray_umath").attr("_ARRAY_API");
   api = static_cast<void**>(PyCapsule_GetPointer(capsule.ptr(), nullptr));
   if (!api) throw nb::python_error();
   if (reinterpret_cast<unsigned (*)()>(api[kAbiVersion])() > kNewestAbi) {
     throw nb::import_error("this kina-runtime works with NumPy 2; upgrade it, or install \"numpy<3\"");
   }
-  for (size_t element = 0; element < std::size(kElementNames); ++element) {
-    element_dtypes[element] = nb::object(dtypes[kElementNames[element]]).release();
-  }
 }
 
-nb::handle dtype_of(Element element) { return element_dtypes[static_cast<int>(element)]; }
+void load_dtype(Element element) {
+  if (dtype_of(element).is_valid()) return;
+  const nb::object dtypes = nb::module_::import_("kina_runtime.elements").attr("ELEMENTS");
+  dtype_of(element) = nb::object(dtypes[kElementNames[static_cast<int>(element)]]).release();
+}
 
 const Array* as_array(nb::handle value) {
-  return PyObject_TypeCheck(value.ptr(), array_type()) ? reinterpret_cast<const Array*>(value.ptr()) : nullptr;
+  return PyObject_TypeCheck(value.ptr(), array_type()) ? reinterpret_cast<const Array*>(value.ptr())
+                                                       : nullptr;
 }
 
 bool is_dense(nb::handle value, Element element) {

@@ -13,8 +13,7 @@ namespace nb = nanobind;
 
 // The leading fields of an ndarray, which are the same in NumPy 1 and 2.
 struct Array {
-  PyObject_HEAD
-  const void* data;
+  PyObject_HEAD const void* data;
   int rank;
   const int64_t* shape;
   const int64_t* strides;
@@ -25,10 +24,11 @@ struct Array {
   bool is_row_major() const { return flags & 0x1; }
 };
 
-// Must come before anything else here. `dtypes` maps the name of each element type to its dtype.
-void load_numpy(nb::dict dtypes);
+// Must come before anything else here.
+void load_numpy();
 
-nb::handle dtype_of(Element element);
+// Must come before any use of that element type here.
+void load_dtype(Element element);
 
 // Null unless the value is an ndarray or of a subclass.
 const Array* as_array(nb::handle value);
@@ -36,7 +36,8 @@ const Array* as_array(nb::handle value);
 // Whether the value is an ndarray, of no subclass, that generated code can read as it is.
 bool is_dense(nb::handle value, Element element);
 
-// A writable row-major array over `data`, which `owner` keeps alive. Throws ValueError if the shape is too big.
+// A writable row-major array over `data`, which `owner` keeps alive. Throws ValueError if the shape is too
+// big.
 nb::object make_array(Element element, int rank, const int64_t* shape, void* data, nb::object owner);
 
 }  // namespace kina

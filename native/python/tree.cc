@@ -47,7 +47,9 @@ bool Tree::flatten(nb::handle value, Flattening& flat) const {
 
 bool Tree::gather(nb::handle value, Flattening& flat) const {
   if (kind_ == Kind::kTensor) {
-    if (flat.leaves[first_leaf_].is_valid()) return refuse("two values, under a nested and a dotted key", flat);
+    if (flat.leaves[first_leaf_].is_valid()) {
+      return refuse("two values, under a nested and a dotted key", flat);
+    }
     flat.leaves[first_leaf_] = nb::borrow(value);
     return true;
   }
@@ -55,7 +57,9 @@ bool Tree::gather(nb::handle value, Flattening& flat) const {
   if (kind_ != Kind::kStruct && (PyList_Check(value.ptr()) || PyTuple_Check(value.ptr()))) {
     return gather_items(value, flat);
   }
-  if (!is_mapping(value)) return refuse(std::string("a value of type ") + Py_TYPE(value.ptr())->tp_name, flat);
+  if (!is_mapping(value)) {
+    return refuse(std::string("a value of type ") + Py_TYPE(value.ptr())->tp_name, flat);
+  }
   nb::dict copy;
   copy.update(value);
   return gather_keys(copy, flat);
@@ -79,7 +83,8 @@ bool Tree::gather_keys(nb::handle dictionary, Flattening& flat) const {
   PyObject* raw_item;
   for (Py_ssize_t cursor = 0; PyDict_Next(dictionary.ptr(), &cursor, &raw_key, &raw_item);) {
     const nb::object item = nb::borrow(raw_item);
-    const nb::str key = PyUnicode_CheckExact(raw_key) ? nb::borrow<nb::str>(raw_key) : nb::str(nb::handle(raw_key));
+    const nb::str key =
+        PyUnicode_CheckExact(raw_key) ? nb::borrow<nb::str>(raw_key) : nb::str(nb::handle(raw_key));
     if (PyObject* position = PyDict_GetItem(paths_.ptr(), key.ptr())) {
       if (!descendants_[PyLong_AsSize_t(position)]->gather(item, flat)) return false;
     } else if (const char* text = PyUnicode_AsUTF8(key.ptr())) {

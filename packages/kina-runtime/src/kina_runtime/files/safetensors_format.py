@@ -11,23 +11,22 @@ import mmap
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-import ml_dtypes
 import numpy as np
 
-from kina_runtime.elements import ELEMENTS, Array, native_order
+from kina_runtime.elements import NUMPY_NAMES, Array, dtype_named
 
 # Beyond Kina's own types, these let a checkpoint have spare tensors, and indices of any width.
-_DTYPES: dict[str, np.dtype[Any]] = {
-    **{name.upper(): dtype for name, dtype in ELEMENTS.items()},
-    "I16": np.dtype(np.int16),
-    "U16": np.dtype(np.uint16),
-    "U32": np.dtype(np.uint32),
-    "U64": np.dtype(np.uint64),
-    "C64": np.dtype(np.complex64),
-    "F8_E4M3": np.dtype(ml_dtypes.float8_e4m3fn),
-    "F8_E5M2": np.dtype(ml_dtypes.float8_e5m2),
+_NUMPY_NAMES = {
+    **{element.upper(): name for element, name in NUMPY_NAMES.items()},
+    "I16": "int16",
+    "U16": "uint16",
+    "U32": "uint32",
+    "U64": "uint64",
+    "C64": "complex64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
 }
-_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+_FORMAT_NAMES = {numpy_name: name for name, numpy_name in _NUMPY_NAMES.items()}
 _METADATA = "__metadata__"
 _LENGTH_BYTES = 8
 _LONGEST_HEADER = 100_000_000
@@ -74,13 +73,14 @@ def _entry(key: str, record: object) -> _Entry:
         case {"dtype": str(name), "shape": [*shape], "data_offsets": [begin, end]} if all(
             type(number) is int and 0 <= number < 2**63 for number in (*shape, begin, end)
         ):
-            if name not in _DTYPES:
+            if name not in _NUMPY_NAMES:
                 raise ValueError(f"`{key}` has the unknown element type {name}")
-            if (needed := math.prod(shape) * _DTYPES[name].itemsize) != end - begin:
+            dtype = dtype_named(_NUMPY_NAMES[name])
+            if (needed := math.prod(shape) * dtype.itemsize) != end - begin:
                 raise ValueError(
                     f"`{key}` is {name}{shape}, which needs {needed} bytes, and has {end - begin}"
                 )
-            return _Entry(key, _DTYPES[name], shape, begin, end)
+            return _Entry(key, dtype, shape, begin, end)
     raise ValueError(f"the header's entry for `{key}` is malformed")
 
 
@@ -105,7 +105,7 @@ def write(file: BinaryIO, arrays: dict[str, Array]) -> None:
     header: dict[str, object] = dict.fromkeys(arrays)
     offset = 0
     for key, array in ordered:
-        name = _NAMES.get(native_order(array.dtype))
+        name = _FORMAT_NAMES.get(array.dtype.name)
         if name is None:
             raise ValueError(f"`{key}` has the element type {array.dtype}, which the format lacks")
         header[key] = {"dtype": name, "shape": array.shape, "data_offsets": [offset, offset + array.nbytes]}
@@ -114,5 +114,5 @@ def write(file: BinaryIO, arrays: dict[str, Array]) -> None:
     text += b" " * (-(_LENGTH_BYTES + len(text)) % _ALIGNMENT)
     file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
     for _, array in ordered:
-        dense = array.astype(native_order(array.dtype), order="C", copy=False)
+        dense = array.astype(dtype_named(array.dtype.name), order="C", copy=False)
         file.write(dense.reshape(-1).view(np.uint8).data)
