@@ -9,7 +9,7 @@ def pytest_files(deps = [], data = []):
     for file in native.glob(["tests/**/test_*.py"]):
         py_test(
             name = file.removeprefix("tests/").removesuffix(".py"),
-            size = "medium",
+            size = "small",
             srcs = ["//tools/rules:pytest_main.py"],
             main = "//tools/rules:pytest_main.py",
             args = ["%s/%s" % (native.package_name(), file)],
