@@ -31,6 +31,11 @@ class Foreign:
         return self.device, 0
 
 
+class Unwilling:
+    def __array__(self, dtype=None, copy=None):
+        raise RuntimeError("detach it first")
+
+
 class ForeignBfloat(Foreign):
     def __dlpack__(self, **options):
         capsule = self.array.view(np.uint16).__dlpack__()
@@ -170,6 +175,8 @@ def test_integers_in_a_list_stay_exact():
         ([None], "a list that holds None"),
         ([1j], "a list that holds 1j"),
         ([10**400], "does not fit in f32"),
+        (Unwilling(), "cannot be read: detach it first"),
+        ([Unwilling()], "cannot be read: detach it first"),
         (np.array([None]), "got object[1]"),
         (np.ma.masked_less(f32(3), 1), "a masked array"),
         (Foreign(f32(3), device=2), "not in the CPU's memory"),

@@ -97,8 +97,10 @@ def _mismatch(array: Array, tensor: Tensor) -> str:
 def _literal(value: object) -> Array:
     try:
         array = np.asarray(value)
-    except (TypeError, ValueError):
+    except ValueError:
         raise Unfit("nested lists that are not all of the same length") from None
+    except (RuntimeError, TypeError) as error:
+        raise Unfit(f"a list whose items cannot be read: {error}") from None
     if array.dtype.kind not in "biuf" and not element_of(array.dtype):
         # NumPy also holds integers as objects when they need more than 64 bits.
         for item in np.asarray(value, object).flat:
