@@ -1,0 +1,85 @@
+"""What the reader and the writer of `.kir` agree on."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from enum import Enum, auto
+
+from kina_smt import Maximum, Minimum, Quotient, Remainder
+from kina_types.core import ops
+
+VERSION = 1
+
+INTEGER = re.compile(r"-?[0-9]+")
+# Stands for an attribute that is left out.
+NOTHING = "_"
+# A value's label is its name, then this and a number if the name alone would not do.
+SUFFIX = "#"
+
+ATOMS: Mapping[str, type[Quotient | Remainder | Minimum | Maximum]] = {
+    "//": Quotient,
+    "%": Remainder,
+    "min": Minimum,
+    "max": Maximum,
+}
+
+
+class Field(Enum):
+    """The sorts of attribute that operations have."""
+
+    AXIS = auto()
+    AXES = auto()
+    FLAG = auto()
+    NUMBERS = auto()
+    NAME = auto()
+    TEXT = auto()
+    DIM = auto()
+    DIMS = auto()
+    OPTIONAL_AXES = auto()
+    OPTIONAL_FACT = auto()
+    FUNCTION = auto()
+    OPTIONAL_FUNCTION = auto()
+    REDUCTION = auto()
+    COMBINE = auto()
+    ARGUMENTS = auto()
+    BLOCK = auto()
+
+
+# Each operation's name, class and fields. Its operands are written between its attributes and its blocks.
+OPERATIONS: Mapping[str, tuple[type[ops.Op], tuple[Field, ...]]] = {
+    "constant": (ops.Constant, (Field.NUMBERS,)),
+    "iota": (ops.Iota, ()),
+    "map": (ops.Map, (Field.FUNCTION,)),
+    "reduce": (ops.Reduce, (Field.REDUCTION, Field.AXES, Field.FLAG)),
+    "contract": (ops.Contract, (Field.AXES, Field.AXES, Field.AXES)),
+    "reshape": (ops.Reshape, ()),
+    "transpose": (ops.Transpose, (Field.AXES,)),
+    "broadcast": (ops.Broadcast, (Field.OPTIONAL_AXES,)),
+    "slice": (ops.Slice, (Field.DIMS, Field.DIMS)),
+    "concat": (ops.Concat, (Field.AXIS,)),
+    "update": (ops.Update, (Field.DIMS, Field.DIMS)),
+    "gather": (ops.Gather, (Field.OPTIONAL_AXES,)),
+    "scatter": (ops.Scatter, (Field.OPTIONAL_AXES, Field.COMBINE)),
+    "windows": (ops.Windows, (Field.AXIS, Field.DIM)),
+    "cumulate": (ops.Cumulate, (Field.AXIS,)),
+    "sort": (ops.Sort, (Field.AXIS, Field.FLAG)),
+    "positions": (ops.Positions, ()),
+    "size": (ops.Size, (Field.DIM,)),
+    "measure": (ops.Measure, ()),
+    "as-index": (ops.AsIndex, ()),
+    "require": (ops.Require, (Field.OPTIONAL_FACT, Field.TEXT)),
+    "if": (ops.If, (Field.OPTIONAL_FACT, Field.BLOCK, Field.BLOCK)),
+    "for": (ops.For, (Field.NAME, Field.DIM, Field.DIM, Field.BLOCK)),
+    "while": (ops.While, (Field.BLOCK, Field.BLOCK)),
+    "call": (ops.Call, (Field.NAME, Field.ARGUMENTS)),
+    "build": (ops.Build, ()),
+    "part": (ops.Part, (Field.DIM,)),
+    "with-part": (ops.WithPart, (Field.DIM,)),
+    "leafwise": (ops.Leafwise, (Field.OPTIONAL_FUNCTION,)),
+    "lambda": (ops.Lambda, (Field.BLOCK,)),
+    "apply": (ops.Apply, ()),
+    "new-cell": (ops.NewCell, ()),
+    "load": (ops.Load, ()),
+    "store": (ops.Store, ()),
+}
