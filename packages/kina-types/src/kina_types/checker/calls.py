@@ -1,0 +1,307 @@
+"""Calls: of functions and struct constructors, whose generics are inferred, and of everything else callable."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+from kina_smt import Dim
+from kina_syntax import Span, ast
+from kina_types.checker import annotations, closures, conversion, declarations, elementwise, expressions
+from kina_types.checker.codes import Code
+from kina_types.checker.inference import Inference
+from kina_types.checker.scope import RefusedError, Scope, suggestion
+from kina_types.checker.terms import (
+    FAILED,
+    Builtin,
+    Closure,
+    Declared,
+    Expected,
+    Marker,
+    Operand,
+    Term,
+    TypeName,
+    plural,
+)
+from kina_types.checker.units import Item, Parameter, Signature
+from kina_types.core import ops
+from kina_types.core.ir import Kind, Value
+from kina_types.core.substitute import Substitution, free_variables
+from kina_types.core.types import Argument, FunctionType, StructType, TensorType, Type
+
+# What other libraries call the parameters of builtins.
+_HABITS = {"dim": "axis", "dims": "axis", "axes": "perm", "keepdim": "keepdims"}
+
+
+@dataclass(frozen=True, slots=True)
+class Arguments:
+    """`keywords` has each name, where it stands, and its value."""
+
+    positional: Sequence[Operand]
+    keywords: Sequence[tuple[str, Span, Operand]] = ()
+
+    def bind(
+        self, scope: Scope, callee: str, names: Sequence[str], others: Sequence[str] = ()
+    ) -> dict[str, Operand]:
+        """The argument for each of `names`, given by position or keyword, and `others`, by keyword only."""
+        if len(self.positional) > len(names):
+            title = f"{callee} takes {plural(len(names), 'argument')}, not {len(self.positional)}"
+            scope.refuse(Code.ARGUMENTS, title, help=f"it is called as `{callee}({', '.join(names)})`")
+        bound = dict(zip(names, self.positional, strict=False))
+        for name, span, operand in self.keywords:
+            known = [*names, *others]
+            if name not in known:
+                help = suggestion(_HABITS[name] if _HABITS.get(name) in known else name, known)
+                help = help or (f"it has {', '.join(known)}" if known else None)
+                scope.at(span).refuse(Code.ARGUMENTS, f"{callee} has nothing named `{name}`", help=help)
+            if name in bound:
+                scope.at(span).refuse(Code.ARGUMENTS, f"`{name}` is given twice")
+            bound[name] = operand
+        return bound
+
+
+def refuse_missing(scope: Scope, callee: str, names: Sequence[str]) -> NoReturn:
+    scope.refuse(Code.ARGUMENTS, f"{callee} also needs {', '.join(f'`{name}`' for name in names)}")
+
+
+def is_callable(term: Term) -> bool:
+    if isinstance(term, Value):
+        return isinstance(term.type, FunctionType)
+    return isinstance(term, Declared | Builtin | Closure | TypeName)
+
+
+def call(scope: Scope, node: ast.Call, expected: Expected | None) -> Term:
+    callee = expressions.callee(scope, node.callee)
+    signature = None
+    if isinstance(callee.term, Declared) and not isinstance(callee.term.item.node, ast.Alias):
+        item = callee.term.item
+        signature = scope.attempt(lambda: declarations.signature(scope, item))
+    written = _elaborate_arguments(scope, node, signature)
+    if any(operand.term is FAILED for operand in (callee, *written)):
+        raise RefusedError
+    count = len(node.arguments)
+    keywords = [
+        (each.name, each.name_span, value) for each, value in zip(node.keywords, written[count:], strict=True)
+    ]
+    return apply(scope, callee, Arguments(written[:count], keywords), expected)
+
+
+def _elaborate_arguments(scope: Scope, node: ast.Call, signature: Signature | None) -> list[Operand]:
+    """In the order written. An argument is told its parameter's type once the earlier ones determine it."""
+    nodes = [*node.arguments, *(keyword.value for keyword in node.keywords)]
+    if signature is None or not any(isinstance(each, ast.Call | ast.If | ast.ListLiteral) for each in nodes):
+        return [expressions.maybe(scope, each) for each in nodes]
+    types = {parameter.name: parameter.type for parameter in signature.parameters}
+    patterns = [*types.values(), *[None] * len(node.arguments)][: len(node.arguments)]
+    patterns += [types.get(keyword.name) for keyword in node.keywords]
+    inference, operands = Inference(scope, signature.generics, {}), []
+    for each, pattern in zip(nodes, patterns, strict=True):
+        hint = pattern and inference.instance(pattern)
+        operands.append(expressions.maybe(scope, each, hint and Expected(hint)))
+        if pattern:
+            inference.match(pattern, operands[-1])
+    return operands
+
+
+def apply(scope: Scope, callee: Operand, arguments: Arguments, expected: Expected | None) -> Term:
+    match callee.term:
+        case Builtin() as builtin:
+            return _builtin(scope, builtin, arguments, expected)
+        case Declared(item) if not isinstance(item.node, ast.Alias):
+            return _declared(scope, item, arguments, expected)
+        case Closure(node, value=value) as closure if (
+            value is None or arguments.keywords or len(arguments.positional) != len(node.parameters)
+        ):
+            return closures.inline(scope, closure, callee.text, arguments, expected)
+        case Value(_, FunctionType()) | Closure():
+            return _function_value(scope, callee, arguments)
+        case Declared() | TypeName():
+            return _type(scope, callee, arguments)
+        case _:
+            scope.at(callee.span).refuse(Code.OPERAND, "this is not a function", callee.label)
+
+
+def _builtin(scope: Scope, builtin: Builtin, arguments: Arguments, expected: Expected | None) -> Term:
+    names, rest = builtin.parameters, arguments.positional[:0]
+    if names[-1].startswith("*"):
+        names, rest = names[:-1], arguments.positional[len(names) - 1 :]
+        arguments = Arguments(arguments.positional[: len(names)], arguments.keywords)
+    bound = arguments.bind(scope, builtin.name, names)
+    required = names[: len(names) - builtin.optional]
+    if missing := [name for name in required if name not in bound]:
+        refuse_missing(scope, builtin.name, missing)
+    given = {
+        name: operand
+        for name, operand in bound.items()
+        if name in required or operand.term is not Marker.NONE
+    }
+    operands = [*(given.get(name) for name in names), *rest]
+    if builtin.hinted:
+        hint = expected.type.element if expected and isinstance(expected.type, TensorType) else None
+        return builtin.rule(scope, *operands, hint=hint if expected and not expected.binds else None)
+    return builtin.rule(scope, *operands)
+
+
+def _function_value(scope: Scope, callee: Operand, arguments: Arguments) -> Value:
+    """T-Apply."""
+    function = conversion.value(scope, callee)
+    assert isinstance(function.type, FunctionType)
+    parameters = function.type.parameters
+    if arguments.keywords or len(arguments.positional) != len(parameters):
+        title = f"{callee.text} takes {plural(len(parameters), 'argument')}, by position"
+        scope.refuse(Code.ARGUMENTS, title, callee.label)
+    values = [
+        conversion.convert(scope, operand, type_, f"argument {number} of {callee.text}")
+        for number, (operand, type_) in enumerate(zip(arguments.positional, parameters, strict=True), 1)
+    ]
+    return scope.emit(ops.Apply(), (function, *values), function.type.result)
+
+
+def _type(scope: Scope, callee: Operand, arguments: Arguments) -> Value:
+    """A cast, or the constructor of a struct whose generics are written."""
+    type_ = annotations.as_type(scope, callee)
+    is_cast = isinstance(type_, TensorType) and not type_.shape
+    if not is_cast and not isinstance(type_, StructType):
+        scope.at(callee.span).refuse(
+            Code.OPERAND, "only an element type or a struct can be called", callee.label
+        )
+    fields = dict(type_.fields) if isinstance(type_, StructType) else {"x": type_}
+    bound = arguments.bind(scope, callee.text, list(fields))
+    if missing := [name for name in fields if name not in bound]:
+        refuse_missing(scope, callee.text, missing)
+    if isinstance(type_, TensorType):
+        return elementwise.cast(scope, bound["x"], type_.element)
+    values = [
+        conversion.convert(scope, bound[name], content, f"`{name}` of {callee.text}")
+        for name, content in fields.items()
+    ]
+    return scope.emit(ops.Build(), values, type_)
+
+
+def _declared(scope: Scope, item: Item, arguments: Arguments, expected: Expected | None) -> Value:
+    """T-Call, and T-Build for a struct."""
+    signature, name = declarations.complete_signature(scope, item), item.node.name
+    bound = _bind(scope, name, signature, arguments)
+    explicit = {
+        generic.name: annotations.generic_argument(scope, generic, bound.pop(generic.name), name)
+        for generic in signature.generics
+        if generic.name in bound
+    }
+    solved = _infer(scope, name, signature, bound, explicit, expected)
+    substitution = Substitution(solved)
+    # A size that fails a fact may also make nonsense of a type, so a divisor's fact is proved first.
+    annotations.demand_facts(scope, item, signature, substitution)
+    values = []
+    for parameter in signature.parameters:
+        type_, subject = substitution.type(parameter.type), f"`{parameter.name}` of {name}"
+        if parameter.name in bound:
+            values.append(conversion.convert(scope, bound[parameter.name], type_, subject))
+        else:
+            values.append(_default(scope, item, parameter, solved, Expected(type_, subject)))
+    if isinstance(item.node, ast.Struct):
+        assert signature.result is not None
+        return scope.emit(ops.Build(), values, substitution.type(signature.result))
+    return invoke(scope, item, signature, solved, values)
+
+
+def _bind(scope: Scope, name: str, signature: Signature, arguments: Arguments) -> dict[str, Operand]:
+    """After the parameters, position may also give the dimensions that no parameter mentions."""
+    names = [parameter.name for parameter in signature.parameters]
+    if len(arguments.positional) > len(names):
+        mentioned = free_variables(*(parameter.type for parameter in signature.parameters))
+        names += [
+            each.name for each in signature.generics if each.kind is Kind.DIM and each.name not in mentioned
+        ]
+    others = [generic.name for generic in signature.generics if generic.name not in names]
+    bound = arguments.bind(scope, name, names, others)
+    if missing := [
+        each.name for each in signature.parameters if each.name not in bound and each.default is None
+    ]:
+        refuse_missing(scope, name, missing)
+    return bound
+
+
+def _infer(
+    scope: Scope,
+    name: str,
+    signature: Signature,
+    bound: dict[str, Operand],
+    explicit: Mapping[str, Argument],
+    expected: Expected | None,
+) -> dict[str, Argument]:
+    """Finds every generic. A function in `bound` whose result tells of one is replaced by its value."""
+    inference = Inference(scope, signature.generics, explicit)
+    given = [parameter for parameter in signature.parameters if parameter.name in bound]
+    for parameter in given:
+        if not inference.match(parameter.type, bound[parameter.name]):
+            type_ = inference.instance(parameter.type) or parameter.type
+            conversion.mismatch(scope, bound[parameter.name], type_, f"`{parameter.name}` of {name}")
+    inference.solve(signature.facts)
+    _take_defaults(inference, signature)
+    if inference.open:
+        _from_functions(scope, inference, given, bound)
+    if inference.open and expected and signature.result:
+        inference.follow(signature.result, signature.binds, expected)
+    if inference.open:
+        inference.settle_literals()
+        _from_functions(scope, inference, given, bound)
+        _take_defaults(inference, signature)
+    for generic in signature.generics:
+        if generic.name in inference.open:
+            example = {Kind.DIM: "...", Kind.PACK: "[...]"}.get(generic.kind, "f32")
+            title = f"the arguments do not determine {generic.name} of {name}"
+            scope.refuse(Code.UNINFERRED, title, help=f"pass it by keyword: `{generic.name} = {example}`")
+        annotations.check_kind(scope, generic, inference.solved[generic.name], name)
+    inference.check_computed()
+    return inference.solved
+
+
+def _take_defaults(inference: Inference, signature: Signature) -> None:
+    for name, default in signature.defaults.items():
+        if name in inference.open and inference.open.isdisjoint(free_variables(default)):
+            inference.bind(name, Substitution(inference.solved).argument(default))
+            inference.solve(signature.facts)
+
+
+def _from_functions(
+    scope: Scope, inference: Inference, given: Sequence[Parameter], bound: dict[str, Operand]
+) -> None:
+    """Checks each closure or named function once its parameter types are known, and learns from its result."""
+    before = None
+    while before != len(inference.open):
+        before = len(inference.open)
+        for parameter in given:
+            pattern, operand = parameter.type, bound[parameter.name]
+            if not closures.needs_wrapping(operand.term) or inference.instance(pattern) is not None:
+                continue
+            wanted = pattern.parameters if isinstance(pattern, FunctionType) else None
+            types: list[Type] | None = [type_ for each in wanted or () if (type_ := inference.instance(each))]
+            if wanted is None or types is None or len(types) < len(wanted):
+                types = closures.parameter_types(scope, operand.term)
+            if types is not None:
+                bound[parameter.name] = operand.holding(closures.wrap(scope, operand, types, None))
+                inference.match(pattern, bound[parameter.name])
+                inference.solve()
+
+
+def _default(
+    scope: Scope, item: Item, parameter: Parameter, solved: Mapping[str, Argument], expected: Expected
+) -> Value:
+    assert parameter.default is not None
+    names = ((name, annotations.as_term(argument)) for name, argument in solved.items())
+    with scope.expanding(parameter.default.span):
+        return expressions.checked(scope.seeing(names, item.unit), parameter.default, expected)[0]
+
+
+def invoke(
+    scope: Scope, item: Item, signature: Signature, solved: Mapping[str, Argument], values: Sequence[Value]
+) -> Value:
+    """Emits the call, with new names for the run-time dimensions that it finds."""
+    assert signature.result is not None
+    binds = [scope.fresh(name) for name in signature.binds]
+    substitution = Substitution({**solved, **dict(zip(signature.binds, map(Dim.var, binds), strict=True))})
+    scope.unit.run.needed[item] = None
+    op = ops.Call(item.name, tuple(solved[generic.name] for generic in signature.generics))
+    promises = [substitution.fact(promise) for promise in signature.promises]
+    return scope.perform(op, values, (substitution.type(signature.result),), binds, promises)[0]

@@ -1,0 +1,276 @@
+"""Expressions: the one entry point, names, and the forms that are too small for a module of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import assert_never
+
+from kina_smt import Dim, TooComplexError
+from kina_syntax import ast
+from kina_types.checker import (
+    annotations,
+    branches,
+    calls,
+    closures,
+    conditions,
+    declarations,
+    elementwise,
+    indexing,
+    inference,
+    library,
+    nodes,
+    statements,
+)
+from kina_types.checker.builtins import contract, table
+from kina_types.checker.codes import Code
+from kina_types.checker.scope import RefusedError, Scope, suggestion
+from kina_types.checker.terms import (
+    FAILED,
+    Declared,
+    Expected,
+    ListOf,
+    Literal,
+    Marker,
+    Operand,
+    Term,
+    Text,
+    TupleOf,
+    TypeName,
+    Variable,
+    integer,
+)
+from kina_types.core import ops
+from kina_types.core.ir import Value
+from kina_types.core.types import CellType, ListType, TupleType
+
+_OPERATORS: Mapping[str, ops.Elementwise] = {
+    "+": "add",
+    "-": "subtract",
+    "*": "multiply",
+    "/": "divide",
+    "//": "floor_divide",
+    "%": "remainder",
+    "**": "power",
+}
+_HABITS = {
+    "True": "write `true`",
+    "False": "write `false`",
+    "where": "write `select(condition, a, b)`",
+    "arange": "write `iota(N)`",
+    "range": "write `0..N`",
+    "len": "write `x.shape[0]`, or name the length in the type",
+    "concatenate": "write `concat`",
+    "matmul": "write `a @ b`",
+    "float": "write `f32`",
+    "int": "write `i64`",
+}
+
+
+def elaborate(scope: Scope, node: ast.Expr, expected: Expected | None = None) -> Term:
+    """The expression's term, or `FAILED` once its errors are reported. It need not have the expected type."""
+    scope = scope.at(node.span)
+    try:
+        return _elaborate(scope, node, expected)
+    except RefusedError:
+        return FAILED
+    except TooComplexError as error:
+        scope.report("error", Code.TOO_COMPLEX, str(error))
+        return FAILED
+
+
+def maybe(scope: Scope, node: ast.Expr, expected: Expected | None = None) -> Operand:
+    return Operand(elaborate(scope, node, expected), node.span)
+
+
+def operand(scope: Scope, node: ast.Expr, expected: Expected | None = None) -> Operand:
+    term = elaborate(scope, node, expected)
+    if term is FAILED:
+        raise RefusedError
+    return Operand(term, nodes.tail(node))
+
+
+def operands(scope: Scope, items: Iterable[ast.Expr]) -> list[Operand]:
+    """Reports the errors of them all before it gives up."""
+    return _sound([maybe(scope, node) for node in items])
+
+
+def _sound(found: list[Operand]) -> list[Operand]:
+    if any(each.term is FAILED for each in found):
+        raise RefusedError
+    return found
+
+
+def checked(scope: Scope, node: ast.Expr, expected: Expected) -> tuple[Value, tuple[Dim, ...]]:
+    """The expression as a value of the expected type, with the run-time dimensions that it gives."""
+    found = operand(scope, node, expected)
+    return inference.fulfil(scope.at(found.span), found, expected)
+
+
+def _elaborate(scope: Scope, node: ast.Expr, expected: Expected | None) -> Term:
+    match node:
+        case ast.Name(name):
+            return _mention(scope, _lookup(scope, name))
+        case ast.Integer(value):
+            return integer(value)
+        case ast.Float(value) | ast.Boolean(value):
+            return Literal(value)
+        case ast.Binary():
+            return _binary(scope, node)
+        case ast.Call():
+            return calls.call(scope, node, expected)
+        case ast.Subscript():
+            return _subscript(scope, node)
+        case ast.Attribute():
+            return indexing.attribute(scope, operand(scope, node.value), node)
+        case ast.TupleItem():
+            return indexing.subscript(scope, operand(scope, node.value), [tuple_item(node)])
+        case ast.Unary():
+            return _unary(scope, node)
+        case ast.Compare():
+            return conditions.compare(scope, node)
+        case ast.Tuple() | ast.ListLiteral():
+            return _sequence(scope, node, expected)
+        case ast.Block():
+            return statements.block(scope, node, expected)
+        case ast.If():
+            return branches.conditional(scope, node, expected)
+        case ast.Closure():
+            return closures.define(scope, node)
+        case ast.String(value):
+            return Text(value)
+        case ast.NoneLiteral():
+            return Marker.NONE
+        case ast.EllipsisLiteral():
+            return Marker.ELLIPSIS
+        case ast.FunctionType():
+            return annotations.function_type(scope, node)
+        case ast.RunTimeDim(name):
+            if f"?{name}" not in scope.names:
+                help = f"declare {name} as a generic instead"
+                scope.refuse(
+                    Code.MISPLACED, f"`?{name}` can stand only in the type of a result or a `let`", help=help
+                )
+            return scope.names[f"?{name}"]
+        case ast.Splat():
+            scope.refuse(Code.MISPLACED, "`*` can stand only in a shape or a list")
+        case ast.Slice():
+            scope.refuse(Code.MISPLACED, "a slice can stand only in the index of a value")
+        case _:
+            assert_never(node)
+
+
+def declared(scope: Scope, name: str) -> Term | None:
+    """What a name means outside all functions."""
+    return scope.unit.names.get(name) or table.prelude().get(name)
+
+
+def _lookup(scope: Scope, name: str) -> Term:
+    term = scope.names.get(name) or declared(scope, name)
+    if term is not None:
+        return term
+    help = _HABITS.get(name) or suggestion(name, [*scope.names, *scope.unit.names, *table.prelude()])
+    if name in scope.frame.parameters:
+        help = (
+            "a signature speaks of generics, not of parameters: make it a generic, or check it with `require`"
+        )
+    elif module := library.module_declaring(name):
+        help = f"add `import {module} {{ {name} }}`"
+    elif help is None and name.isupper():
+        help = f"if it is a dimension, declare it: `{scope.frame.name}[{name}]`"
+    scope.refuse(Code.UNKNOWN_NAME, f"there is nothing named `{name}` here", help=help)
+
+
+def _mention(scope: Scope, term: Term) -> Term:
+    match term:
+        case Variable(Value(_, CellType(content)) as cell):
+            return scope.emit(ops.Load(), (cell,), content)
+        case Declared(item) if isinstance(item.node, ast.Const):
+            return declarations.constant(scope, item)
+        case _:
+            return term
+
+
+def callee(scope: Scope, node: ast.Expr) -> Operand:
+    """A call looks past a local name that cannot be called, so `let mean = mean(x)` hides nothing from it."""
+    found = maybe(scope, node)
+    if isinstance(node, ast.Name) and node.name in scope.names and not calls.is_callable(found.term):
+        outer = declared(scope, node.name)
+        if outer is not None and found.term is not FAILED:
+            return found.holding(_mention(scope, outer))
+    return found
+
+
+def tuple_item(node: ast.TupleItem) -> indexing.Position:
+    return indexing.Position(Operand(integer(node.index), node.span))
+
+
+def _subscript(scope: Scope, node: ast.Subscript) -> Term:
+    whole = maybe(scope, node.value)
+    if whole.term is FAILED:
+        for item in node.items:
+            if not isinstance(item, ast.Slice | ast.Splat):
+                elaborate(scope, item)
+        raise RefusedError
+    if annotations.is_former(whole.term):
+        return TypeName(annotations.applied(scope, whole, _spliced(scope, node.items, None)))
+    return indexing.subscript(scope, whole, indexing.subscripts(scope, node.items))
+
+
+def _spliced(scope: Scope, items: Iterable[ast.Expr], hint: Expected | None) -> list[Operand]:
+    found = []
+    for node in items:
+        if not isinstance(node, ast.Splat):
+            found.append(maybe(scope, node, hint))
+            continue
+        inner = operand(scope, node.value)
+        if not isinstance(inner.term, ListOf | TupleOf):
+            scope.at(node.span).refuse(
+                Code.OPERAND, "`*` needs a pack, a shape or a list literal", inner.label
+            )
+        found += [Operand(item, node.span) for item in inner.term.items]
+    return _sound(found)
+
+
+def _sequence(scope: Scope, node: ast.Tuple | ast.ListLiteral, expected: Expected | None) -> Term:
+    wanted, binds = (expected.type, expected.binds) if expected else (None, ())
+    if isinstance(node, ast.ListLiteral):
+        hint = Expected(wanted.item, None, binds) if isinstance(wanted, ListType) else None
+        return ListOf(tuple(each.term for each in _spliced(scope, node.items, hint)))
+    hints: list[Expected | None] = [None] * len(node.items)
+    if isinstance(wanted, TupleType) and len(wanted.items) == len(node.items):
+        hints = [Expected(item, None, binds) for item in wanted.items]
+    found = _sound([maybe(scope, item, hint) for item, hint in zip(node.items, hints, strict=True)])
+    return TupleOf(tuple(each.term for each in found))
+
+
+def _unary(scope: Scope, node: ast.Unary) -> Term:
+    inner = operand(scope, node.operand)
+    if node.operator == "not":
+        return conditions.negation(scope, inner)
+    return elementwise.apply(scope, "negate", (inner,), "`-`") if node.operator == "-" else inner.term
+
+
+def _binary(scope: Scope, node: ast.Binary) -> Term:
+    """Walks down the left in a loop, so that a long sum does not use up the stack."""
+    spine = [node]
+    while isinstance(spine[-1].left, ast.Binary):
+        spine.append(spine[-1].left)
+    left = maybe(scope, spine[-1].left)
+    for link in reversed(spine):
+        left = Operand(_link(scope.at(link.span), link, left), link.span)
+    return left.term
+
+
+def _link(scope: Scope, node: ast.Binary, left: Operand) -> Term:
+    return scope.attempt(lambda: combine(scope, node.operator, left, node.right)) or FAILED
+
+
+def combine(scope: Scope, operator: ast.BinaryOperator, left: Operand, right: ast.Expr) -> Term:
+    """`left operator right`, where the left is already elaborated and may have failed."""
+    if operator in ("and", "or"):
+        function: ops.Elementwise = "and" if operator == "and" else "or"
+        return conditions.connective(scope, function, left, lambda inner: operand(inner, right))
+    pair = _sound([left, maybe(scope, right)])
+    if operator == "@":
+        return contract.matmul(scope, *pair)
+    return elementwise.apply(scope, _OPERATORS[operator], pair, f"`{operator}`")

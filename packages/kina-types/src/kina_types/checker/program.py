@@ -1,0 +1,164 @@
+"""A whole program: loads a file and what it imports, checks every declaration, and gathers the core module."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from kina_syntax import Diagnostic, Source, Span, ast, parse, read_source
+from kina_types.checker import declarations, library, nodes
+from kina_types.checker.codes import Code
+from kina_types.checker.scope import suggestion
+from kina_types.checker.terms import FAILED, Declared, Term
+from kina_types.checker.units import Item, Run, Unit
+from kina_types.core.ir import Module
+
+_DEEPEST_IMPORT = 100
+
+
+def check_program(
+    source: Source, path: Path | None
+) -> tuple[list[Diagnostic], Module | None, tuple[Source, ...]]:
+    """Imports are found beside `path`, or without one in the working directory."""
+    loader = _Loader()
+    loader.load_file(source, path, "")
+    run = loader.run
+    for unit in loader.own_units:
+        for item in _innermost_first(unit):
+            declarations.check(item)
+    # Only the functions of std that the program reaches are checked.
+    while waiting := [item for item in run.needed if "body" not in item.finished]:
+        for item in waiting:
+            declarations.check(item)
+    order = {source.name: position for position, source in enumerate(loader.sources)}
+    diagnostics = sorted(
+        run.diagnostics.values(), key=lambda each: (order.get(each.file, len(order)), each.span.start)
+    )
+    if any(diagnostic.severity == "error" for diagnostic in diagnostics):
+        return diagnostics, None, tuple(loader.sources)
+    own = (item for item in loader.own_units[-1].items.values() if isinstance(item.node, ast.Function))
+    functions = tuple(item.function for item in dict.fromkeys([*own, *run.needed]) if item.function)
+    return diagnostics, Module(functions), tuple(loader.sources)
+
+
+def _innermost_first(unit: Unit) -> Iterator[Item]:
+    """The items, each after those that it needs the inside of, so that a long chain does not use up the stack."""
+
+    def needs(item: Item) -> Iterator[Item]:
+        names = (node.name for node in nodes.descendants(item.node) if isinstance(node, ast.Name))
+        return (unit.items[name] for name in names if name in unit.items)
+
+    declared = [
+        item for item in unit.items.values() if isinstance(item.node, ast.Function) and item.node.result
+    ]
+    seen = set(declared)
+    for root in unit.items.values():
+        stack = [] if root in seen else [(root, needs(root))]
+        seen.add(root)
+        while stack:
+            item = next((item for item in stack[-1][1] if item not in seen), None)
+            if item is None:
+                yield stack.pop()[0]
+            else:
+                seen.add(item)
+                stack.append((item, needs(item)))
+    yield from declared
+
+
+class _Loader:
+    """`own_units` are the files that are not std's, each after those that it imports."""
+
+    def __init__(self) -> None:
+        self.run = Run()
+        self.own_units: list[Unit] = []
+        self.sources: list[Source] = []
+        self._loaded: dict[str, Unit] = {}
+        self._loading: dict[str, str] = {}
+
+    def load_file(self, source: Source, path: Path | None, prefix: str) -> Unit:
+        key = os.path.realpath(path) if path else ""
+        self.sources.append(source)
+        self._loading[key] = source.name
+        module, diagnostics = parse(source)
+        for diagnostic in diagnostics:
+            self.run.report(diagnostic)
+        unit = self._declare(module, path.parent if path else Path(), prefix)
+        del self._loading[key]
+        self._loaded[key] = unit
+        self.own_units.append(unit)
+        return unit
+
+    def _declare(self, module: ast.Module, directory: Path, prefix: str) -> Unit:
+        unit = Unit(self.run, prefix)
+        places: dict[str, Span] = {}
+
+        def claim(name: str, span: Span) -> bool:
+            if name in places:
+                related = ((places[name], "it is first named here"),)
+                title = f"`{name}` is declared or imported twice"
+                self.run.report(Diagnostic("error", Code.DUPLICATE.value, title, span, related=related))
+                unit.names[name] = FAILED
+            return places.setdefault(name, span) is span
+
+        for node in module.declarations:
+            if isinstance(node, ast.Broken):
+                unit.broken.update(node.names)
+            elif isinstance(node, ast.Import):
+                other = self._import(node, directory, prefix)
+                for name in node.names:
+                    term = self._member(other, node, name) if other else FAILED
+                    if unit.names.get(name.name) != term and claim(name.name, name.span):
+                        unit.names[name.name] = term
+            elif claim(node.name, node.name_span):
+                unit.items[node.name] = Item(node, unit)
+                unit.names[node.name] = Declared(unit.items[node.name])
+        unit.names.update(dict.fromkeys(unit.broken - unit.names.keys(), FAILED))
+        return unit
+
+    def _member(self, unit: Unit, node: ast.Import, name: ast.Name) -> Term:
+        if name.name in unit.items:
+            return Declared(unit.items[name.name])
+        if name.name not in unit.broken:
+            title = f"{'.'.join(node.path)} declares nothing named `{name.name}`"
+            self._error(Code.NOT_DECLARED, title, name.span, suggestion(name.name, unit.items))
+        return FAILED
+
+    def _import(self, node: ast.Import, directory: Path, prefix: str) -> Unit | None:
+        name, span = ".".join(node.path), node.path_span
+        if node.path[0] == "std":
+            if name not in library.names():
+                self._error(
+                    Code.NO_MODULE,
+                    f"there is no module {name}",
+                    span,
+                    f"std has {', '.join(library.names())}",
+                )
+                return None
+            if name not in self._loaded:
+                self.sources.append(library.module(name).span.source)
+                self._loaded[name] = self._declare(library.module(name), directory, f"{name}.")
+            return self._loaded[name]
+        path = directory.joinpath(*node.path[:-1], f"{node.path[-1]}.kina")
+        key = os.path.realpath(path)
+        if key in self._loaded:
+            return self._loaded[key]
+        if key in self._loading:
+            chain = list(self._loading.values())[list(self._loading).index(key) :]
+            title = f"imports form a cycle: {' -> '.join([*chain, chain[0]])}"
+            self._error(
+                Code.IMPORT_CYCLE, title, span, "move what the files share into one that imports neither"
+            )
+        elif len(self._loading) >= _DEEPEST_IMPORT:
+            self._error(Code.LIMIT, f"imports are nested more than {_DEEPEST_IMPORT} deep", span)
+        elif not os.path.isfile(path):
+            self._error(Code.NO_MODULE, f"there is no module {name}", span, f"it would be the file {path}")
+        elif isinstance(source := read_source(path), Diagnostic):
+            self.run.report(source)
+        else:
+            package = prefix[:-1].rpartition(".")[0]
+            return self.load_file(source, path, f"{package}.{name}." if package else f"{name}.")
+        return None
+
+    def _error(self, code: Code, title: str, span: Span, help: str | None = None) -> None:
+        self.run.report(Diagnostic("error", code.value, title, span, help=help))

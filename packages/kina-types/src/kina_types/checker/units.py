@@ -1,0 +1,99 @@
+"""The state of one checking run: its files, their declarations and the diagnostics so far."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeAlias
+
+from kina_smt import Fact, Solver
+from kina_syntax import Diagnostic, ast
+from kina_types.checker.terms import Expected, Term
+from kina_types.core.ir import Function, Generic
+from kina_types.core.types import Argument, Type
+
+if TYPE_CHECKING:
+    from kina_types.checker.scope import Scope
+
+Definition: TypeAlias = ast.Function | ast.Struct | ast.Alias | ast.Const
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    name: str
+    type: Type
+    default: ast.Expr | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    """What a caller needs to know of a function, of a struct (as its constructor) or of an alias.
+
+    `result` is None until it has been inferred. `defaults` are those of the generics.
+    """
+
+    generics: tuple[Generic, ...]
+    defaults: Mapping[str, Argument]
+    facts: tuple[Fact, ...]
+    parameters: tuple[Parameter, ...]
+    result: Type | None
+    binds: tuple[str, ...] = ()
+    promises: tuple[Fact, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    """What a function's body is checked with, even if its signature has an error."""
+
+    scope: Scope
+    parameters: Mapping[str, Type | None]
+    result: Expected | None
+
+
+@dataclass(eq=False, slots=True)
+class Item:
+    """A declaration. Its signature and its body are each worked out once, when first needed.
+
+    What has been started and is not yet finished is being worked out further up the stack. What is finished
+    and still None has an error.
+    """
+
+    node: Definition
+    unit: Unit
+    started: set[str] = field(default_factory=set)
+    finished: set[str] = field(default_factory=set)
+    signature: Signature | None = None
+    header: Header | None = None
+    function: Function | None = None
+    constant: Term | None = None
+
+    @property
+    def name(self) -> str:
+        """The name in core, which no other item of the run has."""
+        prefix = "const." if isinstance(self.node, ast.Const) else ""
+        return f"{prefix}{self.unit.prefix}{self.node.name}"
+
+
+@dataclass(eq=False, slots=True)
+class Unit:
+    """A file. `names` has what it declares and what it imports."""
+
+    run: Run
+    prefix: str
+    items: dict[str, Item] = field(default_factory=dict)
+    names: dict[str, Term] = field(default_factory=dict)
+    broken: set[str] = field(default_factory=set)
+
+
+@dataclass(eq=False, slots=True)
+class Run:
+    """`needed` has the items that the core module is made of, in order. Checking one may add more."""
+
+    solver: Solver = field(default_factory=Solver)
+    diagnostics: dict[tuple[str, str, int, int], Diagnostic] = field(default_factory=dict)
+    needed: dict[Item, None] = field(default_factory=dict)
+
+    def report(self, diagnostic: Diagnostic) -> None:
+        """Records a diagnostic, once: a closure or a default is checked again at each use."""
+        span = diagnostic.span
+        self.diagnostics.setdefault((diagnostic.code, span.source.name, span.start, span.end), diagnostic)
