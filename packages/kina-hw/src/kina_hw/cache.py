@@ -19,9 +19,8 @@ _SUFFIX = ".kobj"
 
 
 def default_directory() -> Path:
-    if chosen := os.environ.get("KINA_CACHE_DIR"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "kina")  # noqa: PTH111
+    users = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return Path(os.environ.get("KINA_CACHE_DIR") or Path(users, "kina"), "objects")
 
 
 @dataclass(frozen=True, slots=True)

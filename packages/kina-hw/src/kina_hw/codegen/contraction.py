@@ -7,10 +7,11 @@ and narrow operands need no copy of their own.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from kina_hw.codegen import costs, microkernel, tasks
+from kina_hw.codegen.lookahead import Interval, Lookahead, Stream, reads
 from kina_hw.codegen.microkernel import Blocking
 from kina_hw.codegen.scope import Scope
 from kina_hw.numerics import elements
@@ -18,8 +19,6 @@ from kina_hw.plan.expressions import Expr, Fold, Nest, merge_loops, outer_folds,
 from kina_hw.plan.steps import Kernel
 from kina_hw.targets import Target
 from kina_hw.tile.term import Term
-
-Span = tuple[Term, Term]
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,15 +103,32 @@ def emit_contraction(scope: Scope, call: Term, contraction: Contraction, output:
     threads = (work < 2 * tasks.GRAIN).select(1, tasks.thread_count(call))
     height, width = _block_shape(blocking, threads, batch, rows, columns)
     row_blocks, column_blocks = rows.ceil_div(height), columns.ceil_div(width)
-    with tasks.shared(call, batch * row_blocks * column_blocks, work, most=64) as (start, stop, worker):
+    count = batch * row_blocks * column_blocks
+    # With no depth at all there is still one round, which writes the zeros.
+    step = depth.ceil_div(depth.ceil_div(blocking.depth).at_least(1)).round_up(blocking.lanes).at_least(1)
+
+    def first_round(block: Term) -> _Round:
+        line = block // column_blocks
+        top, first = line % row_blocks * height, block % column_blocks * width
+        return _Round(
+            tuple(scope.coordinates(contraction.batch, line // row_blocks).values()),
+            (top, (top + height).at_most(rows)),
+            (first, (first + width).at_most(columns)),
+            (builder.index(0), step.at_most(depth)),
+        )
+
+    with tasks.shared(call, count, work, most=64) as (start, stop, worker):
         starts = accumulate(blocking.regions[:-1], initial=0)
         regions = [scratch.offset(worker * contraction.scratch_bytes + offset) for offset in starts]
+        multiplier = _Multiplier(scope, contraction, output, regions, depth)
         with builder.range(start, stop) as block:
-            line = block // column_blocks
-            top, first = line % row_blocks * height, block % column_blocks * width
-            inside = scope.inside(scope.coordinates(contraction.batch, line // row_blocks))
-            spans = (top, (top + height).at_most(rows)), (first, (first + width).at_most(columns))
-            _Block(inside, contraction, output, regions, *spans).emit(depth)
+            # Tasks go out in order, so threads that keep pace with each other take turns.
+            likely = (block + 1 < stop).select(block + 1, start + (stop - start) * threads)
+            opening, next_opening = first_round(block), first_round(likely.at_most(count - 1))
+            with builder.range(0, depth.at_least(1), step) as k:
+                current = replace(opening, depth=(k, (k + step).at_most(depth)))
+                deeper = replace(opening, depth=(k + step, (k + step * 2).at_most(depth)))
+                multiplier.emit(current, deeper.if_else(k + step < depth, next_opening))
 
 
 def _block_shape(
@@ -134,52 +150,99 @@ def _block_shape(
     return height.at_least(1), columns.ceil_div(across).round_up(blocking.tile_columns).at_least(1)
 
 
-class _Block:
-    """One block of the result, from start to finish."""
+@dataclass(frozen=True, slots=True)
+class _Round:
+    """The part of a product that one packed block of the right operand takes part in."""
 
+    batch: tuple[Term, ...]
+    rows: Interval
+    columns: Interval
+    depth: Interval
+
+    def if_else(self, condition: Term, other: _Round) -> _Round:
+        def pick(own: Interval, theirs: Interval) -> Interval:
+            return condition.select(own[0], theirs[0]), condition.select(own[1], theirs[1])
+
+        batch = tuple(map(condition.select, self.batch, other.batch))
+        return _Round(
+            batch,
+            pick(self.rows, other.rows),
+            pick(self.columns, other.columns),
+            pick(self.depth, other.depth),
+        )
+
+    def strip(self, top: Term, height: int) -> _Round:
+        return replace(self, rows=(top, (top + height).at_most(self.rows[1])))
+
+
+class _Multiplier:
     def __init__(
-        self,
-        scope: Scope,
-        contraction: Contraction,
-        output: Term,
-        regions: Sequence[Term],
-        rows: Span,
-        columns: Span,
+        self, scope: Scope, contraction: Contraction, output: Term, regions: Sequence[Term], depth: Term
     ) -> None:
-        self.scope, self.contraction, self.output = scope, contraction, output
+        self.scope, self.contraction, self.output, self.depth = scope, contraction, output, depth
         self.builder, self.blocking = scope.builder, contraction.blocking
-        self.right, self.left, self.staging, self.sums = regions
-        self.rows, self.columns = rows, columns
+        self.right, self.left, self.staging, self.sums, self.addresses = regions
 
-    def emit(self, depth: Term) -> None:
-        builder, blocking = self.builder, self.blocking
-        # With no depth at all there is still one round, which writes the zeros.
-        step = depth.ceil_div(depth.ceil_div(blocking.depth).at_least(1)).round_up(blocking.lanes).at_least(1)
-        with builder.range(0, depth.at_least(1), step) as k:
-            span = k, (k + step).at_most(depth)
-            self._pack_right(span)
-            with builder.range(*self.rows, blocking.strip) as top:
-                strip = top, (top + blocking.strip).at_most(self.rows[1])
-                self._pack_left(strip, span)
-                # Sums that are finished at once can all use the first rows, which stay in the cache.
-                row = (depth > step).select(top - self.rows[0], 0)
-                sums = self.sums.offset(row * (blocking.sums_stride * blocking.size))
-                sizes = [stop - start for start, stop in (strip, self.columns, span)]
-                microkernel.multiply(blocking, (self.left, self.right, sums), sizes, k > 0)
-                with builder.when(span[1].equals(depth)):
-                    self._finish(strip, sums)
+    def emit(self, current: _Round, following: _Round) -> None:
+        blocking, height = self.blocking, self.blocking.strip
+        self._pack_right(current)
+        with self.builder.range(*current.rows, height) as top:
+            strip, last = current.strip(top, height), current.depth[1].equals(self.depth)
+            self._pack_left(strip)
+            ahead = self._look_ahead(current, strip, following, last)
+            # Sums that are finished at once can all use the first rows, which stay in the cache.
+            row = (last & current.depth[0].equals(0)).select(0, top - current.rows[0])
+            sums = self.sums.offset(row * (blocking.sums_stride * blocking.size))
+            sizes = [stop - start for start, stop in (strip.rows, strip.columns, strip.depth)]
+            microkernel.multiply(blocking, (self.left, self.right, sums), sizes, current.depth[0] > 0, ahead)
+            with self.builder.when(last):
+                self._finish(strip, sums)
+
+    def _look_ahead(self, current: _Round, strip: _Round, following: _Round, last: Term) -> Lookahead:
+        """What this strip's epilogue and the next strip need, and a share of the next right block."""
+        contraction, ahead, height = self.contraction, Lookahead(self.addresses), self.blocking.strip
+        kernel = contraction.kernel
+        streams = [Stream(self.output, kernel.value.dtype, kernel.position)]
+        streams += reads(self.scope, kernel.value, without=contraction.fold)
+        with self.builder.when(last, [ahead.count]):
+            nests = (contraction.rows, contraction.columns)
+            ahead.note(self._within(strip), streams, nests, (strip.rows, strip.columns))
+
+        def note(matrix: _Matrix, part: _Round, block: Sequence[Interval]) -> None:
+            ahead.note(
+                self._within(part), reads(self.scope, matrix.value), (matrix.outer, matrix.inner), block
+            )
+
+        below = current.strip(strip.rows[1], height)
+        below = below.if_else(strip.rows[1] < current.rows[1], following.strip(following.rows[0], height))
+        note(contraction.left, below, self._left_block(below))
+        (first, stop), inner = self._right_block(following)
+        top, bottom = current.rows
+        start, end = (first + (stop - first) * (row - top) // (bottom - top) for row in strip.rows)
+        note(contraction.right, following, ((start, end), inner))
+        return ahead
+
+    def _within(self, part: _Round) -> Scope:
+        return self.scope.inside(dict(zip(self.contraction.batch, part.batch, strict=True)))
+
+    def _left_block(self, part: _Round) -> tuple[Interval, Interval]:
+        return (part.rows, part.depth) if self.blocking.left_by_rows else (part.depth, part.rows)
+
+    def _right_block(self, part: _Round) -> tuple[Interval, Interval]:
+        return (part.depth, part.columns) if self.contraction.right_by_rows else (part.columns, part.depth)
 
     def _sweep(
         self,
+        outside: Scope,
         nests: tuple[Nest, Nest],
-        spans: tuple[Span, Span],
+        block: tuple[Interval, Interval],
         roots: Sequence[Expr],
         body: Callable[[Scope, Term, Term], None],
     ) -> None:
-        """Runs the body on each vector of a block, with its row and column counted from the block's corner."""
-        (outer, inner), (rows, columns) = nests, spans
+        """Runs the body on each vector of a block, with its row and column counted from the corner."""
+        (outer, inner), (rows, columns) = nests, block
         with self.builder.range(*rows) as row:
-            scope = self.scope.inside(self.scope.coordinates(outer, row))
+            scope = outside.inside(outside.coordinates(outer, row))
             with scope.runs(inner, *columns, roots) as run:
                 run.scope.vectors(
                     inner[-1],
@@ -190,51 +253,51 @@ class _Block:
                 )
 
     def _copy(
-        self, matrix: _Matrix, spans: tuple[Span, Span], to: Term, place: Callable[[Term, Term], Term]
+        self,
+        outside: Scope,
+        matrix: _Matrix,
+        block: tuple[Interval, Interval],
+        to: Term,
+        place: Callable[[Term, Term], Term],
     ) -> None:
-        """Whole vectors are stored, with zeros after the end of a run: the next run or the padding takes
-        them.
-        """
+        """Stores whole vectors: the zeros after the end of a run land in padding, or under the next run."""
 
         def body(scope: Scope, row: Term, column: Term) -> None:
             assert scope.lanes
-            value = scope.value(matrix.value).splat(scope.lanes.count)
-            to.store(
-                value if scope.lanes.mask is None else scope.lanes.mask.select(value, 0), place(row, column)
-            )
+            value, mask = scope.value(matrix.value).splat(scope.lanes.count), scope.lanes.mask
+            to.store(value if mask is None else mask.select(value, 0), place(row, column))
 
-        self._sweep((matrix.outer, matrix.inner), spans, [matrix.value], body)
+        self._sweep(outside, (matrix.outer, matrix.inner), block, [matrix.value], body)
 
-    def _pack_left(self, rows: Span, depth: Span) -> None:
-        spans = (rows, depth) if self.blocking.left_by_rows else (depth, rows)
-        stride = max(self.blocking.left_strides)
-        self._copy(self.contraction.left, spans, self.left, lambda row, column: row * stride + column)
+    def _pack_left(self, strip: _Round) -> None:
+        stride, matrix = max(self.blocking.left_strides), self.contraction.left
+        self._copy(
+            self._within(strip), matrix, self._left_block(strip), self.left, lambda i, j: i * stride + j
+        )
 
-    def _pack_right(self, depth: Span) -> None:
+    def _pack_right(self, part: _Round) -> None:
         builder, blocking, matrix = self.builder, self.blocking, self.contraction.right
-        first, stop = self.columns
+        scope, (first, stop), depth = self._within(part), part.columns, part.depth
         if not self.contraction.right_by_rows:
             stride = blocking.padded(blocking.depth)
             with builder.range(first, stop, blocking.lanes) as column:
                 columns = column, (column + blocking.lanes).at_most(stop)
-                self._copy(matrix, (columns, depth), self.staging, lambda row, k: row * stride + k)
+                self._copy(scope, matrix, (columns, depth), self.staging, lambda row, k: row * stride + k)
                 panel = self.right.offset(blocking.in_panels(0, column - first) * blocking.size)
-                microkernel.transpose_into_panel(
-                    blocking, self.staging, panel, columns[1] - column, depth[1] - depth[0]
-                )
+                sizes = columns[1] - column, depth[1] - depth[0]
+                microkernel.transpose_into_panel(blocking, self.staging, panel, *sizes)
         elif len(matrix.inner) == 1:
-            self._copy(matrix, (depth, self.columns), self.right, blocking.in_panels)
+            self._copy(scope, matrix, (depth, part.columns), self.right, blocking.in_panels)
         else:
-            # Runs start anywhere, and a vector must not straddle two panels, so each row is first laid out
-            # straight.
+            # Runs start anywhere, and a vector must not straddle two panels, so a row is first laid straight.
             with builder.range(*depth) as k:
-                self._copy(matrix, ((k, k + 1), self.columns), self.staging, lambda _, column: column)
+                self._copy(scope, matrix, ((k, k + 1), part.columns), self.staging, lambda _, column: column)
                 self.staging.store(builder.constant(0, blocking.scalar, blocking.lanes), stop - first)
                 with builder.range(0, stop - first, blocking.lanes) as column:
                     vector = self.staging.load(blocking.scalar, column, blocking.lanes)
                     self.right.store(vector, blocking.in_panels(k - depth[0], column))
 
-    def _finish(self, rows: Span, sums: Term) -> None:
+    def _finish(self, strip: _Round, sums: Term) -> None:
         contraction, kernel = self.contraction, self.contraction.kernel
 
         def body(scope: Scope, row: Term, column: Term) -> None:
@@ -243,4 +306,5 @@ class _Block:
             scope.known[contraction.fold] = sums.load(self.blocking.scalar, place, scope.lanes.count)
             scope.store(self.output, kernel.value.dtype, kernel.position, scope.value(kernel.value))
 
-        self._sweep((contraction.rows, contraction.columns), (rows, self.columns), (), body)
+        nests = (contraction.rows, contraction.columns)
+        self._sweep(self._within(strip), nests, (strip.rows, strip.columns), (), body)

@@ -8,13 +8,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kina_hw.codegen.lookahead import LINE, LIST_BYTES, Cursor, Lookahead
 from kina_hw.targets import Target
+from kina_hw.tile import ir
 from kina_hw.tile.builder import Variable
 from kina_hw.tile.ir import Role, Scalar
 from kina_hw.tile.term import Term, Value
 
-LINE = 64
 _UNROLL = 4
+# At this depth a strip and a panel share the L1 cache.
+_DEPTH_BYTES = 768
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +45,10 @@ class Blocking:
         # Each vector of the tile's width takes a register per row and one to load into; one more is for the
         # left.
         tile_vectors = (target.vector_registers - 1) // (tile_rows + 1)
-        depth = 1024 // size
-        columns = target.cache_bytes // 2 // (depth * size)
+        depth = _DEPTH_BYTES // size
+        columns = target.cache_bytes * 3 // 8 // _DEPTH_BYTES  # The next block is arriving beside this one.
         lanes = target.vector_bits // scalar.bits
-        return Blocking(scalar, lanes, tile_rows, tile_vectors, depth, columns, 1056, left_by_rows)
+        return Blocking(scalar, lanes, tile_rows, tile_vectors, depth, columns, 88 * tile_rows, left_by_rows)
 
     @property
     def size(self) -> int:
@@ -78,11 +81,13 @@ class Blocking:
 
     @property
     def regions(self) -> list[int]:
-        """The bytes of the right block, the left strip, the staging area and the sums."""
+        """The bytes of the right block, the left strip, the staging area, the sums and the lookahead."""
         right = self.columns // self.tile_columns * self.panel_stride
         left = (self.strip + self.lanes) * self.padded(self.depth)
         staging = max(self.lanes * self.padded(self.depth), self.padded(self.columns))
-        return [count * self.size for count in (right, left, staging, self.rows * self.sums_stride)]
+        return [count * self.size for count in (right, left, staging, self.rows * self.sums_stride)] + [
+            LIST_BYTES
+        ]
 
     def in_panels(self, k: Value, column: Term) -> Term:
         """Where an element of the right block is packed."""
@@ -90,69 +95,83 @@ class Blocking:
         return (column >> (width.bit_length() - 1)) * self.panel_stride + (column & (width - 1)) + k * width
 
 
-def multiply(blocking: Blocking, operands: Sequence[Term], sizes: Sequence[Term], accumulate: Term) -> None:
-    """Multiplies a strip by the right block.
-
-    The operands are those and the sums; sizes rows, columns and depth.
-    """
+def multiply(
+    blocking: Blocking, operands: Sequence[Term], sizes: Sequence[Term], accumulate: Term, ahead: Lookahead
+) -> None:
+    """Multiplies a strip by the right block, into the sums. The sizes are rows, columns and depth."""
     builder = accumulate.builder
 
     def body(parameters: list[Term]) -> None:
-        left, right, sums, rows, columns, depth, accumulate = parameters
+        left, right, sums, rows, columns, depth, accumulate, addresses, count = parameters
         # Columns past the last are zero up to a whole vector, so only whole vectors are computed.
         vectors_end = columns.round_up(blocking.lanes)
-        tiles_end = vectors_end // blocking.tile_columns * blocking.tile_columns
-        start = builder.index(0)
-        for height in (blocking.tile_rows, 4, 2, 1):
-            stop = start + (rows - start) // height * height
-            with builder.range(start, stop, height) as row:
-                own_left = left.offset(row * (blocking.left_strides[0] * blocking.size))
-                for vectors, (first, last) in (
-                    (blocking.tile_vectors, (0, tiles_end)),
-                    (1, (tiles_end, vectors_end)),
-                ):
-                    with builder.range(first, last, vectors * blocking.lanes) as column:
-                        panel = right.offset(blocking.in_panels(0, column) * blocking.size)
+        across, down = vectors_end // blocking.tile_columns, rows // blocking.tile_rows
+        tiles_end = across * blocking.tile_columns
+        cursor = Cursor(addresses, count, across * down * (depth // _UNROLL))
+        for vectors, first, last in ((blocking.tile_vectors, 0, tiles_end), (1, tiles_end, vectors_end)):
+            with builder.range(first, last, vectors * blocking.lanes, [cursor.place]) as column:
+                panel = right.offset(blocking.in_panels(0, column) * blocking.size)
+                start = builder.index(0)
+                for height in (blocking.tile_rows, 4, 2, 1):
+                    stop = start + (rows - start) // height * height
+                    with builder.range(start, stop, height, [cursor.place]) as row:
+                        own_left = left.offset(row * (blocking.left_strides[0] * blocking.size))
                         own_sums = sums.offset((row * blocking.sums_stride + column) * blocking.size)
-                        _tile(blocking, (height, vectors), (own_left, panel, own_sums), depth, accumulate)
-            start = stop
+                        _tile(
+                            blocking,
+                            (height, vectors),
+                            (own_left, panel, own_sums),
+                            depth,
+                            accumulate,
+                            cursor,
+                        )
+                    start = stop
 
-    builder.call_shared(blocking, "multiply", Role.HELPER, [*operands, *sizes, accumulate], body)
+    arguments = [*operands, *sizes, accumulate, ahead.addresses, ahead.count.value]
+    builder.call_shared(blocking, "multiply", Role.HELPER, arguments, body)
 
 
 def _tile(
-    blocking: Blocking, shape: tuple[int, int], operands: Sequence[Term], depth: Term, accumulate: Term
+    blocking: Blocking,
+    shape: tuple[int, int],
+    operands: Sequence[Term],
+    depth: Term,
+    accumulate: Term,
+    cursor: Cursor,
 ) -> None:
     builder, scalar, lanes = depth.builder, blocking.scalar, blocking.lanes
     (height, vectors), (left, right, sums) = shape, operands
-    places = [(row, vector * lanes) for row in range(height) for vector in range(vectors)]
+    places = [row * blocking.sums_stride + v * lanes for row in range(height) for v in range(vectors)]
     tile = [Variable(builder.constant(0, scalar, lanes)) for _ in places]
 
     def steps(start: Value, stop: Term, count: int) -> None:
         row_stride, depth_stride = blocking.left_strides
-        with builder.range(start, stop, count, tile) as k:
+        with builder.range(start, stop, count, [*tile, cursor.place]) as k:
+            if count == _UNROLL:
+                cursor.step()
             lefts = left.offset(k * (depth_stride * blocking.size))
             rights = right.offset(k * (blocking.tile_columns * blocking.size))
             for step in range(count):
-                loaded = [
-                    rights.load(scalar, step * blocking.tile_columns + v * lanes, lanes)
-                    for v in range(vectors)
-                ]
+                first = step * blocking.tile_columns
+                loaded = [rights.load(scalar, first + v * lanes, lanes) for v in range(vectors)]
                 for row in range(height):
                     factor = lefts.load(scalar, row * row_stride + step * depth_stride).splat(lanes)
                     for total, other in zip(tile[row * vectors :], loaded, strict=False):
                         total.value = factor.fma(other, total.value)
 
     if shape == (blocking.tile_rows, blocking.tile_vectors):
+        for place in places:
+            if place * blocking.size % LINE == 0:
+                builder.emit(ir.Prefetch(), [sums.offset(place * blocking.size)])
         steps(0, depth & -_UNROLL, _UNROLL)
         steps(depth & -_UNROLL, depth, 1)
     else:
         steps(0, depth, 1)
     with builder.when(accumulate, tile):
-        for total, (row, column) in zip(tile, places, strict=True):
-            total.value += sums.load(scalar, row * blocking.sums_stride + column, lanes)
-    for total, (row, column) in zip(tile, places, strict=True):
-        sums.store(total.value, row * blocking.sums_stride + column)
+        for total, place in zip(tile, places, strict=True):
+            total.value += sums.load(scalar, place, lanes)
+    for total, place in zip(tile, places, strict=True):
+        sums.store(total.value, place)
 
 
 def transpose_into_panel(blocking: Blocking, staging: Term, panel: Term, columns: Term, depth: Term) -> None:

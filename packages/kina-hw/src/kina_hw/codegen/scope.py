@@ -23,7 +23,7 @@ from kina_smt import Variable as Name
 from kina_types.core.types import DType
 
 # A float sum starts afresh after this many additions to a lane, which keeps its rounding error small.
-_SUM_BLOCK = 128
+_SUM_BLOCK = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -217,15 +217,19 @@ class Scope:
     def fold(self, fold: Fold, span: tuple[Term, Term] | None = None) -> State:
         """The fold's final state, over all of its first loop or over a span of it."""
         monoid, last = Monoid(fold.kind, fold.body.dtype), fold.loops[-1]
+        rounds = fold.kind == "sum" and fold.dtype.is_float
         own_lanes = not self.lanes and not costs.is_short(last) and costs.vectorises([fold.body], last)
         width = self.vector_width([fold.body]) if own_lanes else self._width(fold)
         unroll = (4 if costs.iteration_cost([fold.body], last) < 16 else 2) if own_lanes else 1
 
         def merged(start: Value, stop: Term, step: int, part: Callable[[Term], State]) -> State:
-            state = [Variable(term) for term in monoid.identity(self.builder, width)]
+            # Partial sums meet in f64, so the error of a sum hardly grows with its length.
+            wide = Monoid("sum", DType.F64) if rounds else monoid
+            state = [Variable(term) for term in wide.identity(self.builder, width)]
             with self.builder.range(start, stop, step, state) as i:
-                assign(state, monoid.merge(current(state), part(i)))
-            return current(state)
+                found = tuple(x.convert(y.value.scalar) for x, y in zip(part(i), state, strict=True))
+                assign(state, wide.merge(current(state), found))
+            return (state[0].value.convert(elements.register(fold.dtype)),) if rounds else current(state)
 
         def innermost(scope: Scope, start: Term, stop: Term) -> State:
             state = [Variable(term) for term in monoid.identity(self.builder, width * unroll)]
@@ -248,7 +252,7 @@ class Scope:
             scope.hoist([fold.body])
             if loops[1:]:
                 return merged(start, stop, 1, lambda i: nest(scope.inside({loop: i}), loops[1:], None))
-            if fold.kind == "sum" and fold.dtype.is_float and (loop.extent.constant or block + 1) > block:
+            if rounds and (loop.extent.constant or block + 1) > block:
                 return merged(start, stop, block, lambda i: innermost(scope, i, (i + block).at_most(stop)))
             return innermost(scope, start, stop)
 

@@ -1,0 +1,74 @@
+import itertools
+
+import numpy as np
+import pytest
+from hw_support import HOST, SCHEDULES, compiled, normal, whole
+
+BATCHED = "fn f[B, M, K, N](a: f32[B, M, K], b: f32[B, K, N]) { a @ b }"
+# Around the edges of a vector, a register tile, a strip and each cache block.
+EDGES = [(1, 1, 1), (5, 3, 7), (6, 8, 16), (13, 191, 17), (49, 193, 65), (11, 400, 257), (530, 9, 515)]
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_every_edge_of_every_schedule(schedule):
+    product = compiled(BATCHED, SCHEDULES[schedule])
+    for b, m, k, n in [*itertools.product((0, 1, 2), repeat=4), *[(2, *sizes) for sizes in EDGES]]:
+        product.agrees(whole(b, m, k), whole(b, k, n, seed=1))
+
+
+@pytest.mark.parametrize("sizes", [*set(itertools.permutations((4096, 1, 3, 2))), (1, 4096, 5, 4095)])
+def test_sizes_up_to_4096(sizes):
+    b, m, k, n = sizes
+    compiled(BATCHED).agrees(whole(b, m, k), whole(b, k, n, seed=1))
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_transposed_operands_and_result(schedule):
+    source = """fn f[M, K, N](a: f32[K, M], b: f32[N, K], c: f32[K, N]) {
+      (transpose(a) @ transpose(b), transpose(transpose(a) @ c))
+    }"""
+    products = compiled(source, SCHEDULES[schedule])
+    assert products.program.kernel_count == 2
+    for m, k, n in EDGES:
+        products.agrees(whole(k, m), whole(n, k, seed=1), whole(k, n, seed=2))
+
+
+@pytest.mark.parametrize("dtype", ["u8", "i32", "i64", "f16", "bf16", "f64"])
+def test_element_types(dtype):
+    product = compiled(f"fn f[M, K, N](a: {dtype}[M, K], b: {dtype}[N, K]) {{ a @ transpose(b) }}")
+    for m, k, n in EDGES[:6]:
+        product.agrees(whole(m, k, dtype=dtype), whole(n, k, dtype=dtype, seed=1))
+
+
+def test_epilogue_and_widening_are_fused():
+    layer = compiled("""fn f[B, M, K, N](x: f32[B, M, K], w: bf16[K, N], b: f32[N], r: f32[B, M, N]) {
+      r + maximum(x @ f32(w) + b, 0.0)
+    }""")
+    assert layer.program.kernel_count == 1
+    for m, k, n in [(3, 0, 5), *EDGES[:6]]:
+        layer.agrees(whole(2, m, k), whole(k, n, dtype="bf16"), whole(n), whole(2, m, n))
+
+
+def test_axes_in_any_order():
+    source = """fn f[A, B, C, D, E](x: f32[A, C, B, D], y: f32[D, E, C], z: f32[A, B, E, D]) {
+      (einsum("acbd,dec->bea", x, y), einsum("acbd,abed->cdea", x, z), einsum("acbd,dec->eba", x[::2], y))
+    }"""
+    for a, b, c, d, e in [(1, 1, 1, 1, 1), (3, 5, 7, 2, 9), (19, 17, 23, 11, 20), (2, 3, 0, 4, 5)]:
+        compiled(source).agrees(whole(a, c, b, d), whole(d, e, c), whole(a, b, e, d))
+
+
+def test_convolution_needs_no_copy_of_its_windows():
+    convolution = compiled("""import std.nn { conv2d }
+    fn f[B, C, O, H, W](x: f32[B, C, H, W], w: f32[O, C, 3, 3]) where H >= 3, W >= 3 {
+      (conv2d(x, w), conv2d(x, w, stride = 2))
+    }""")
+    assert convolution.program.kernel_count == 2
+    for b, c, o, h, w in [(1, 1, 1, 3, 3), (2, 25, 7, 21, 30), (0, 2, 2, 4, 4)]:
+        convolution.agrees(whole(b, c, h, w), whole(o, c, 3, 3))
+
+
+def test_bits_do_not_depend_on_threads():
+    a, b = normal(1, 150, 500), normal(1, 500, 300)
+    first, *others = (compiled(BATCHED, HOST)(a, b, threads=threads)[0] for threads in (1, 2, 7, 64))
+    np.testing.assert_allclose(first, a @ b, atol=1e-4)
+    assert all(other.tobytes() == first.tobytes() for other in others)

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from hw_support import FailedError, compiled, lowered, whole
+
+IN_PLACE = {
+    "element": "for i in 1..N { y[i, 0] = y[i - 1, 1] + 1.0 }",
+    "row from itself": "for i in 0..N { y[i] += x[i] }",
+    "row from another": "for i in 1..N { y[i] = y[i - 1] + y[i] }",
+    "swap": "for i in 1..N { let row = y[i]; y[i] = y[i - 1]; y[i - 1] = row }",
+    "branch": "for i in 0..N { if x[i, 0] > 0.0 { y[i, 1] = 7.0 } }",
+    "nested": "for i in 0..N { for j in 0..100 { y[i, j] = y[i, 99 - j] + 1.0 } }",
+    "reduction of the row": "for i in 0..N { y[i] -= max(y[i]) }",
+}
+
+
+@pytest.mark.parametrize("loop", IN_PLACE)
+def test_assignment_in_a_loop_copies_once(loop):
+    function = compiled(f"fn f[N](x: f32[N, 100]) {{ var y = x; {IN_PLACE[loop]}; y }}")
+    x = whole(9, 100)
+    function.agrees(x)
+    assert function.allocations.count(x.nbytes) == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "(x, x, flatten(x))",
+        "var y = x * 2.0; let old = y; y[0] = x[1]; (old, y)",
+        "var y = x + 1.0; y[1:] = y[:N - 1]; y[:, :] = flip(y, 1); y",
+        "var a = x; var b = x + 1.0; for i in 0..N { let t = a; a = b; b = t }; (a, b)",
+        "var a = x + 1.0; let first = a; for i in 0..N { a = first + a }; a",
+        "var a = x; var b = x; while sum(abs(a)) < 9000.0 { b = a; a = abs(a) + 1.0 }; (a, b)",
+        "let a = x * 2.0; let b = x * 3.0; if x[0, 0] > 0.0 { (a, a) } else { (b, x) }",
+        "var t = tensor([1.0, 2.0, 3.0]); t[1] = x[0, 0]; (t, tensor([1.0, 2.0, 3.0]))",
+    ],
+)
+def test_values_never_alias(body):
+    function = compiled(f"fn f[N](x: f32[N, 100]) where N >= 2 {{ {body} }}")
+    for x in (whole(2, 100), -whole(2, 100), whole(5, 100)):
+        function.agrees(x)
+
+
+def test_a_chain_keeps_two_buffers():
+    chain = compiled("fn f[N](x: f32[N]) { var y = x; " + "y = cumsum(y, 0) * 0.0 + 1.0; " * 10 + "y }")
+    chain.agrees(whole(1000))
+    assert chain.peak == 2 * 4000
+
+
+def test_recursion_releases_what_it_makes():
+    source = """fn f[N](x: f32[N]) -> f32[?K] {
+      let low = x[:N // 2]
+      if N <= 1 { x } else { concat([f(x[N // 2:] + 1.0), f(compress(low, low > -3.0))], axis = 0) }
+    }"""
+    for length in (0, 1, 37):
+        compiled(source).agrees(whole(length))
+
+
+def test_scalar_loops_launch_nothing():
+    assert lowered("fn f[N](x: f32[N]) { var t = 0.0; for i in 0..N { t += x[i] }; t }").kernel_count == 0
+
+
+def test_long_chains_are_cut():
+    chain = compiled("fn f[N](x: f32[N]) { var y = x; " + "y = abs(y) - x; " * 300 + "y }")
+    chain.agrees(whole(11))
+    assert 1 < chain.program.kernel_count < 30
+
+
+@pytest.mark.parametrize(
+    ("body", "size", "message"),
+    [
+        ("zeros([N])", 1 << 40, "K7210: out of memory: this needs 4398046511104 more bytes"),
+        ("zeros([N, N])", 1 << 32, "K7210: a size computed here does not fit"),
+        ("sum(ones([N, N]))", 1 << 32, "K7210: a size computed here does not fit"),
+        ("if N * N <= 3 { x[N * N] } else { 0.0 }", 1 << 32, "K7210: a size computed here does not fit"),
+        ("require N >= 3; x", 2, "K7110: require failed: N >= 3"),
+        ("as_index(i64(x), N)", 3, "K7120: as_index failed: 3 is not in 0..3"),
+    ],
+)
+def test_failures(body, size, message):
+    with pytest.raises(FailedError, match=message):
+        compiled(f"fn f[N](x: f32[4]) {{ {body} }}")(np.arange(4, dtype=np.float32), N=size)
