@@ -1,0 +1,44 @@
+"""Kina from Python: `kina.load("model.kina").forward(kina.read("model.safetensors"), tokens)`.
+
+Each name is imported on first use, so that `kina --help` and `kina check` do not wait for NumPy.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kina.errors import CompileError, CompileWarning
+    from kina.loading import Module, load, loads
+    from kina_runtime import ArgumentError, DataError, RunError, read, write
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ArgumentError",
+    "CompileError",
+    "CompileWarning",
+    "DataError",
+    "Module",
+    "RunError",
+    "load",
+    "loads",
+    "read",
+    "write",
+]
+
+_HOMES = {
+    **dict.fromkeys(("CompileError", "CompileWarning"), "kina.errors"),
+    **dict.fromkeys(("Module", "load", "loads"), "kina.loading"),
+    **dict.fromkeys(("ArgumentError", "DataError", "RunError", "read", "write"), "kina_runtime"),
+}
+
+if not TYPE_CHECKING:  # A type checker would take every misspelt name for one of these.
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'kina' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(_HOMES[name]), name)
+        return globals()[name]
+
+    def __dir__():
+        return [*__all__, "__version__"]

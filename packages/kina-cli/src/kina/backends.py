@@ -1,0 +1,71 @@
+"""The ways to run a job. Each gives a signature and an entry, so one check guards them all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from kina import caching
+from kina.pipeline import Job
+from kina.signatures import describe
+from kina_hw import jit
+from kina_runtime import RunError
+from kina_runtime.elements import Array
+from kina_runtime.function import PythonEntry
+from kina_runtime.signature import Failure, Signature
+from kina_syntax import Span
+from kina_types import interpreter
+
+
+@dataclass(frozen=True)
+class Built:
+    """`owner` keeps the entry's code in memory."""
+
+    signature: Signature
+    entry: int | PythonEntry
+    owner: object = None
+
+
+# Takes the job, the dimensions that come by keyword, and a check of the waiting call against a signature,
+# so that a bad call is refused before anything slow is done for it.
+Backend: TypeAlias = Callable[[Job, Collection[str], Callable[[Signature], None]], Built]
+
+
+def _jit(job: Job, given: Collection[str], rehearse: Callable[[Signature], None]) -> Built:
+    key = caching.key(job, given)
+    if (cached := caching.fetch(key)) is not None:
+        signature, code = cached
+    else:
+        signature = _signature(job, given)
+        rehearse(signature)
+        failures = (
+            Failure(each.code, each.message, *_place(each.span)) for each in job.after("lower").failures
+        )
+        signature, code = replace(signature, failures=tuple(failures)), job.after("compile")
+        caching.store(key, signature, code)
+    loaded = jit.load_object(code)
+    return Built(signature, loaded.address, loaded)
+
+
+def _interpreter(job: Job, given: Collection[str], _: Callable[[Signature], None]) -> Built:
+    module = job.after("stage").module
+
+    def entry(dims: dict[str, int], arrays: list[Array]) -> Sequence[Array]:
+        try:
+            return interpreter.interpret(module, dims, arrays)
+        except interpreter.Failure as failure:
+            raise RunError(failure.code, failure.message, *_place(failure.span)) from None
+
+    return Built(_signature(job, given), entry)
+
+
+def _signature(job: Job, given: Collection[str]) -> Signature:
+    return describe(job.name, job.after("stage"), job.specialisation.sizes, given)
+
+
+def _place(span: Span | None) -> tuple[str, int, int]:
+    return ("", 0, 0) if span is None else (span.source.name, span.line, span.column)
+
+
+BACKENDS: dict[str, Backend] = {"jit": _jit, "interpreter": _interpreter}

@@ -1,0 +1,76 @@
+"""Keeps object code on disk with its signature, so that a later process runs no pass at all."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Collection
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+import llvmlite
+
+from kina.pipeline import Job
+from kina_ad import Specialisation
+from kina_hw.cache import Cache, default_directory
+from kina_runtime.signature import Signature
+from kina_types.core import types
+from kina_types.core.display import show
+
+_HEADER = b"kina-function 1"
+_PACKAGES = ("kina", "kina_ad", "kina_hw", "kina_runtime", "kina_smt", "kina_syntax", "kina_types")
+
+
+def key(job: Job, given: Collection[str]) -> str:
+    """A digest of everything that the code and its signature depend on."""
+    sources = [(source.name, source.text) for source in job.program.sources]
+    parts = [_compiler(), repr(job.target), sources, job.name, specialisation_key(job.specialisation, given)]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def specialisation_key(specialisation: Specialisation, given: Collection[str]) -> str:
+    return json.dumps(
+        [
+            dict(specialisation.ranks),
+            {name: str(element) for name, element in specialisation.elements.items()},
+            dict(specialisation.sizes),
+            {name: _structure(type_) for name, type_ in specialisation.types.items()},
+            sorted(specialisation.omitted),
+            sorted(given),
+        ]
+    )
+
+
+def fetch(key: str) -> tuple[Signature, bytes] | None:
+    """None if there is no entry, or it is damaged or of another version."""
+    try:
+        header, signature, code = (Cache(default_directory()).get(key) or b"").split(b"\n", 2)
+        return (Signature.from_json(signature), code) if header == _HEADER else None
+    except ValueError:
+        return None
+
+
+def store(key: str, signature: Signature, code: bytes) -> None:
+    Cache(default_directory()).put(key, b"\n".join((_HEADER, signature.to_json().encode(), code)))
+
+
+def _structure(type_: types.Type) -> object:
+    match type_:
+        case types.StructType(name, _, fields):
+            return {name: [(field, _structure(content)) for field, content in fields]}
+        case types.TupleType(items):
+            return list(map(_structure, items))
+    return show(type_)
+
+
+@cache
+def _compiler() -> str:
+    """A digest of the compiler's own code. A version number would miss an edit in a checkout."""
+    digest = hashlib.sha256(llvmlite.__version__.encode())
+    for package in _PACKAGES:
+        root = Path(import_module(package).__path__[0])
+        for path in sorted(root.rglob("*")):
+            if path.suffix in (".py", ".lark"):
+                digest.update(f"{package}/{path.relative_to(root)}\0".encode() + path.read_bytes() + b"\0")
+    return digest.hexdigest()

@@ -1,0 +1,60 @@
+"""The `kina` command. Each subcommand is a module of kina.commands, and imports what it needs as it runs."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from kina import __version__
+from kina.commands import UsageError, check, emit, run
+
+_COMMANDS = {"check": check, "run": run, "emit": emit}
+
+_FAILED, _FAULT, _INTERRUPTED, _PIPE_CLOSED = 1, 70, 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command line and returns the exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="kina", description="Check tensor programs for all sizes, and run them as native code."
+    )
+    parser.add_argument("--version", action="version", version=f"kina {__version__}")
+    choices = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, module in _COMMANDS.items():
+        module.configure(choices.add_parser(name, help=module.__doc__, description=module.__doc__))
+    # argparse cannot mix options with positionals under a subcommand, so it gets only the first word.
+    if not words or words[0] not in _COMMANDS:
+        parser.parse_args(words[:1] or ["--help"])
+    command = choices.choices[words[0]]
+    options = command.parse_intermixed_args(words[1:])
+    try:
+        status: int = _COMMANDS[words[0]].execute(options)
+        sys.stdout.flush()
+    except UsageError as error:
+        command.error(str(error))
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes once more as it exits, and would complain again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    except Exception as error:
+        if os.environ.get("KINA_TRACEBACK"):
+            raise
+        return _report(error, words[0])
+    return status
+
+
+def _report(error: Exception, command: str) -> int:
+    from kina.commands.output import print_diagnostics
+    from kina.errors import CompileError, fault, whole_file
+
+    if isinstance(error, CompileError):
+        diagnostics = error.diagnostics
+    else:
+        diagnostics = (fault(error, f"running `kina {command}`", whole_file("kina")),)
+    print_diagnostics(diagnostics)
+    return _FAULT if any(each.code.startswith("K9") for each in diagnostics) else _FAILED

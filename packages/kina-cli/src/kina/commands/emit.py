@@ -1,0 +1,48 @@
+"""Print a program as the compiler sees it: typed core, tile IR or LLVM IR."""
+
+from __future__ import annotations
+
+import argparse
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s {core,tile,llvm} FILE [FN] [name=value ...] [--target T]"
+    parser.epilog = "example: kina emit llvm model.kina predict A=2 T=f64 L=12 --target aarch64"
+    parser.add_argument(
+        "form", choices=("core", "tile", "llvm"), help="core is the whole typed module, or FN's flat core"
+    )
+    parser.add_argument("file", metavar="FILE", help="a .kina or .kir file")
+    parser.add_argument(
+        "words",
+        nargs="*",
+        default=[],
+        metavar="FN name=value",
+        help="the function (main, or the only one, if left out), then the rank of each *A (default 1), "
+        "each element type (default f32) and each list's length (default 1)",
+    )
+    parser.add_argument(
+        "--target", default="host", metavar="T", help="the CPU to compile for (default: host)"
+    )
+
+
+def execute(options: argparse.Namespace) -> int:
+    from kina.commands import words
+    from kina_types.core.kir import write
+
+    name, bindings = words.split(options.words)
+    program = words.open_program(options.file)
+    if options.form == "core" and not options.words:
+        text = write(program.module)
+    else:
+        from kina.commands.choices import specialisation
+        from kina.pipeline import Job
+        from kina_hw import to_llvm
+
+        function = words.choose(program, name)
+        job = Job(program, function.name, specialisation(function, bindings), options.target)
+        if options.form == "core":
+            text = write(job.after("stage").module)
+        else:
+            text = to_llvm(job.after("lower")) if options.form == "llvm" else str(job.after("lower"))
+    print(text.rstrip("\n"))
+    return 0

@@ -1,0 +1,15 @@
+"""Prints diagnostics for a person."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable
+
+from kina_syntax import Diagnostic, render
+
+
+def print_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
+    colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    for diagnostic in diagnostics:
+        print(render(diagnostic, colour=colour), end="\n\n", file=sys.stderr)

@@ -1,0 +1,86 @@
+"""Values on the command line: reading arguments, and showing results."""
+
+from __future__ import annotations
+
+import ast
+import math
+import textwrap
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from kina.commands import UsageError
+from kina_runtime import ArgumentError, members, read
+from kina_types.core.ir import Function, Kind
+from kina_types.core.types import TensorType
+
+_CONSTANTS = {"true": True, "false": False, "inf": math.inf, "nan": math.nan}
+
+
+def read_all(function: Function, bindings: Mapping[str, str]) -> dict[str, object]:
+    """The keywords of the call. `p.w=...` gives one field of `p`, in place of any that `p=...` has."""
+    parameters = {parameter.name: parameter.type for parameter in function.body.parameters}
+    elements = {generic.name for generic in function.generics if generic.kind is Kind.FLOAT}
+    keywords: dict[str, object] = {}
+    for name in sorted(bindings, key=lambda name: name.count(".")):
+        text = bindings[name]
+        value = text if name in elements else _value(name, text)
+        if isinstance(parameters.get(name), TensorType) and isinstance(value, dict):
+            value = _one_tensor(name, text, value)
+        if name in parameters or "." not in name:
+            keywords[name] = value
+        else:
+            keywords = _replaced(keywords, name.split("."), value)
+    return keywords
+
+
+def _replaced(tree: object, path: list[str], value: object) -> dict[str, object]:
+    parts = members(tree) or {}
+    return parts | {path[0]: _replaced(parts.get(path[0]), path[1:], value) if path[1:] else value}
+
+
+class _Constants(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(_CONSTANTS[node.id]) if node.id in _CONSTANTS else node
+
+
+def _value(name: str, text: str) -> object:
+    try:
+        return ast.literal_eval(_Constants().visit(ast.parse(text.strip(), mode="eval")))
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        if text[0] in "[({" or not Path(text).suffix[1:2].isalpha():
+            raise UsageError(
+                f"`{name}={textwrap.shorten(text, 60)}` is neither a literal such as 3, true or [1.5,2], "
+                "nor a .npy, .npz or .safetensors file"
+            ) from None
+    return read(Path(text).expanduser())
+
+
+def _one_tensor(name: str, text: str, tensors: dict[str, object]) -> object:
+    if name in tensors:
+        return tensors[name]
+    if len(tensors) == 1:
+        return next(iter(tensors.values()))
+    keys = textwrap.shorten(", ".join(map(str, tensors)), 80) or "nothing"
+    raise ArgumentError(
+        f"argument `{name}`: expected one tensor, or one named `{name}`, but {text} holds {keys}"
+    )
+
+
+def show(result: object, path: str = "") -> Iterator[str]:
+    """A line or block for each tensor. One inside a tuple, list or struct has its dotted path in front."""
+    if (parts := members(result)) is not None:
+        for key, part in parts.items():
+            yield from show(part, f"{path}.{key}" if path else key)
+        return
+    array = np.asarray(result)
+    if array.dtype.kind not in "biuf":
+        array = array.astype(np.float32)  # NumPy does not lay bf16 out as numbers
+    prefix = f"{path} = " if path else ""
+    text = (
+        np.array2string(array, max_line_width=110, separator=", ", prefix=prefix)
+        if array.ndim
+        else str(array)
+    )
+    yield f"{prefix}{text.lower() if array.dtype == bool else text}\n"

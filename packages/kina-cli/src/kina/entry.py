@@ -1,0 +1,108 @@
+"""A Kina function as a Python callable, compiled for each specialisation that it is called at."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Mapping
+from typing import NoReturn
+
+import kina_runtime
+from kina.backends import Backend
+from kina.caching import specialisation_key
+from kina.pipeline import Job
+from kina.program import Program
+from kina.signatures import with_axes
+from kina.specialise import Call, specialise
+from kina_runtime import ArgumentError
+from kina_runtime.signature import Signature
+from kina_types.core.display import show
+from kina_types.core.ir import Function, Kind
+
+
+class Entry(kina_runtime.Dispatcher):
+    """The runtime remembers what `_choose` answers, so a call like an earlier one runs no Python."""
+
+    def __init__(self, program: Program, name: str, backend: Backend) -> None:
+        self._program, self._function, self._backend = program, program.functions[name], backend
+        self._compiled: dict[str, kina_runtime.Function] = {}
+        self._lock = threading.Lock()
+        self.__name__ = self.__qualname__ = name
+        self.__doc__ = "\n\n".join(filter(None, (_header(self._function), self._function.doc)))
+        super().__init__([parameter.name for parameter in self._function.body.parameters], self._choose)
+
+    def __repr__(self) -> str:
+        return f"<kina {_header(self._function)}>"
+
+    def _choose(self, args: tuple[object, ...], kwargs: dict[str, object]) -> kina_runtime.Function:
+        arguments, keywords = _bind(self._function, args, kwargs)
+        call = specialise(self._function, arguments, keywords)
+        key = repr((specialisation_key(call.specialisation, call.given), call.axes))
+        with self._lock:
+            if key not in self._compiled:
+                self._compiled[key] = self._compile(
+                    call, arguments | {name: keywords[name] for name in call.given}
+                )
+            return self._compiled[key]
+
+    def _compile(self, call: Call, named: Mapping[str, object]) -> kina_runtime.Function:
+        def rehearse(signature: Signature) -> None:
+            with contextlib.suppress(_Accepted):
+                kina_runtime.Function(with_axes(signature, call.axes), _accept)(**named)
+
+        job = Job(self._program, self._function.name, call.specialisation)
+        built = self._backend(job, call.given, rehearse)
+        return kina_runtime.Function(with_axes(built.signature, call.axes), built.entry, built.owner)
+
+
+class _Accepted(Exception):
+    """The arguments of a rehearsal passed every check."""
+
+
+def _accept(*_: object) -> NoReturn:
+    raise _Accepted
+
+
+def _bind(
+    function: Function, args: tuple[object, ...], kwargs: Mapping[str, object]
+) -> tuple[dict[str, object], dict[str, object]]:
+    """The values of the parameters and those of the generics."""
+    parameters = {parameter.name: parameter.type for parameter in function.body.parameters}
+    generics = [generic.name for generic in function.generics]
+    if len(args) > len(parameters):
+        raise ArgumentError(
+            f"{function.name} takes {len(parameters)} argument{'s' * (len(parameters) != 1)} "
+            f"({', '.join(parameters)}), got {len(args)}" + "; dimensions go by keyword" * bool(generics)
+        )
+    arguments = dict(zip(parameters, args, strict=False))
+    for name in kwargs:
+        if name in arguments:
+            raise ArgumentError(f"argument `{name}` of {function.name} is given twice")
+        if name not in parameters and name not in generics:
+            known = ", ".join((*parameters, *generics)) or "none"
+            raise ArgumentError(f"{function.name} has no parameter or generic `{name}`; it has {known}")
+    arguments |= {name: value for name, value in kwargs.items() if name in parameters}
+    optional = dict(function.defaults)
+    for name, type_ in parameters.items():
+        if name not in arguments and name not in optional:
+            raise ArgumentError(f"argument `{name}` of {function.name} is missing: expected {show(type_)}")
+    return arguments, {name: value for name, value in kwargs.items() if name not in parameters}
+
+
+def _header(function: Function) -> str:
+    """The function's type, as a declaration would spell it."""
+    spellings = {Kind.DIM: "{}", Kind.PACK: "*{}"}
+    generics = ", ".join(
+        spellings.get(each.kind, f"{{}}: {each.kind.value}").format(each.name)
+        + ("" if each.default is None else f" = {each.default}")
+        for each in function.generics
+    )
+    optional = dict(function.defaults)
+    parameters = ", ".join(
+        f"{each.name}: {show(each.type)}" + " = ..." * (each.name in optional)
+        for each in function.body.parameters
+    )
+    result = ", ".join(show(type_, function.binds) for type_ in function.result_types)
+    facts = ", ".join(map(str, (*function.facts, *function.promises)))
+    where = facts and f" where {facts}"
+    return f"fn {function.name}{generics and f'[{generics}]'}({parameters}) -> {result}{where}"
