@@ -250,13 +250,20 @@ def test_a_tensor_too_large_is_a_failure(size, operation):
     assert failure(verified(TRIANGLE), {"N": 2**63}).code == "K7210"
 
 
-def test_dead_values_are_freed():
-    steps = "".join(f"(let ((x{i + 1} (f64 N))) (map negate x{i}))" for i in range(50))
-    module = verified(f"(fn f (generics N) (parameters (x0 (f64 N))) (results (f64 N)) {steps} (yield x50))")
+STRAIGHT = "".join(f"(let ((x{i + 1} (f64 N))) (map negate x{i}))" for i in range(50)) + "(yield x50)"
+RECURSIVE = """(let ((x1 (f64 N))) (map negate x0))
+    (let ((y (f64 N))) (if (== K 0) (block (yield x1))
+        (block (let ((x2 (f64 N))) (map negate x1)) (let ((z (f64 N))) (call f (N (- K 1)) x2)) (yield z))))
+    (yield y)"""
+
+
+@pytest.mark.parametrize("body", [STRAIGHT, RECURSIVE], ids=["straight", "recursive"])
+def test_dead_values_are_freed(body):
+    module = verified(f"(fn f (generics N K) (parameters (x0 (f64 N))) (results (f64 N)) {body})")
     x = np.ones(100_000)
     tracemalloc.start()
     try:
-        interpret(module, {"N": len(x)}, [x])
+        interpret(module, {"N": len(x), "K": 50}, [x])
         assert tracemalloc.get_traced_memory()[1] < 4 * x.nbytes
     finally:
         tracemalloc.stop()

@@ -101,7 +101,9 @@ class _Join:
             case Value() if any(static in statement.results for statement in side.statements):
                 return self._export_tensor(static, place)
             case Cell() if static.home is side.region:
-                raise errors.dynamic_function(f"it captures `{static.name}`, a `var` of one branch", _HOIST)
+                raise errors.dynamic_function(
+                    f"it captures {errors.spell(static.name)}, which only one branch has", _HOIST
+                )
             case Closure() | Choice() if static.home is side.region and side.region.learned:
                 raise errors.dynamic_function("it may depend on sizes that only one branch finds", _HOIST)
             case Closure(environment=inner) if static.home is side.region:

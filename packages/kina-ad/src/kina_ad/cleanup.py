@@ -29,7 +29,7 @@ class _Sharing:
         statements = []
         outer = len(self._computed)
         for statement in block.statements:
-            statement = replace(statement, operands=self._resolve(statement.operands))
+            statement = replace(statement, operands=self._resolve(_useful_operands(statement)))
             if blocks_of(statement.op):
                 statements.append(self._control(statement))
             elif (earlier := self._earlier(statement)) is statement.results:
@@ -65,6 +65,19 @@ class _Sharing:
         return replace(
             statement, op=_with_blocks(statement.op, list(map(self.block, blocks_of(statement.op))))
         )
+
+
+def _useful_operands(statement: Statement) -> Sequence[Value]:
+    """The operands, without the parts of a `Concat` that add nothing to it."""
+    if not isinstance(statement.op, ops.Concat):
+        return statement.operands
+    axis = statement.op.axis
+    parts = [
+        part
+        for part in statement.operands
+        if isinstance(part.type, TensorType) and part.type.dims[axis].constant != 0
+    ]
+    return parts or statement.operands[:1]
 
 
 def _is_identity(statement: Statement) -> bool:

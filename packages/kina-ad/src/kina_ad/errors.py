@@ -38,6 +38,15 @@ def dynamic_function(why: str, help: str) -> Refusal:
     return Refusal("K2810", "this function would only be known at run time", why, help)
 
 
+def replaced_function(by: str, variable: str) -> Refusal:
+    help = "keep the numbers that change in a `var`, and one function that reads them"
+    return dynamic_function(f"{by} may put another in {spell(variable)}", help)
+
+
+def spell(variable: str) -> str:
+    return f"`var {variable}`" if variable else "a `var`"
+
+
 def dynamic_list(why: str) -> Refusal:
     help = "the length of a list is fixed at compile time; `stack` the items into a tensor instead"
     return Refusal("K2820", "the length of this list would only be known at run time", why, help)

@@ -29,6 +29,8 @@ from kina_types.core.walk import free_values
 
 # How many calls of one function or closure may be inlined inside each other.
 MAX_INLINED = 1000
+# How many statements may be evaluated. Inlining can double their number with each level of calls.
+MAX_STATEMENTS = 1_000_000
 
 _BOOL = TensorType(DType.BOOL, ())
 
@@ -42,6 +44,7 @@ class Evaluator:
         self._lengths_walked = cache(lengths_walked)
         self._inlined: Counter[Block] = Counter()
         self._unrolling: set[Hashable] = set()
+        self._evaluated = 0
         self.specialiser = Specialiser(
             context, entry, lambda inside: self.block(inside.function.body, inside)
         )
@@ -49,6 +52,11 @@ class Evaluator:
     def block(self, block: Block, environment: Environment) -> Computation[Outcome]:
         """Evaluates a block whose parameters are already in the environment."""
         values = environment.values
+        self._evaluated += len(block.statements)
+        if self._evaluated > MAX_STATEMENTS:
+            raise errors.too_complex(
+                f"with every call inlined, the program has over {MAX_STATEMENTS:,} operations"
+            )
         for statement in block.statements:
             span = environment.site or statement.span
             try:

@@ -75,6 +75,5 @@ class _Carried:
             self.results.append(Value(name, type_))
             return before if last is first else self.results[-1]
         if last is not first:
-            help = "keep the numbers that change in a `var`, and one function that reads them"
-            raise errors.dynamic_function(f"each pass of the loop may give `{name}` another", help)
+            raise errors.replaced_function("each pass of the loop", name)
         return before

@@ -129,8 +129,7 @@ class Specialiser:
 
 def _on_return(cell: Cell, type_: Type, before: Static, after: Static) -> Static:
     if not isinstance(type_, TensorType) and after is not before:
-        help = "keep the numbers that change in a `var`, and one function that reads them"
-        raise errors.dynamic_function(f"this recursive call may give `{cell.name}` another", help)
+        raise errors.replaced_function("this recursive call", cell.name)
     return after
 
 

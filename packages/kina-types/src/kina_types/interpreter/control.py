@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -17,7 +18,7 @@ from kina_types.core.display import show
 from kina_types.core.ir import Block, Function, Module, Statement, Value
 from kina_types.core.types import Index, TensorType
 from kina_types.core.walk import used_values
-from kina_types.interpreter.elements import STORAGE, Array
+from kina_types.interpreter.elements import Array, storage
 from kina_types.interpreter.failure import Failure
 from kina_types.interpreter.tensors import compute
 
@@ -26,6 +27,7 @@ _MAX_BYTES = 2**63 - 1
 
 # The results of a block or statement, and the run-time dimensions that come with them.
 _Outcome: TypeAlias = tuple[list[Array], list[int]]
+_Dead: TypeAlias = tuple[Value, ...]
 # A computation that yields each call that it makes, so that Kina's recursion needs none of Python's stack.
 _Steps: TypeAlias = Generator[tuple["_Steps", Span | None], _Outcome, _Outcome]
 
@@ -65,44 +67,54 @@ class _Frame:
     values: dict[Value, Array]
     dims: dict[str, int]
 
+    def free(self, dead: _Dead) -> None:
+        for value in dead:
+            self.values.pop(value, None)
+
 
 class _Interpreter:
     def __init__(self, module: Module) -> None:
         self._functions = {function.name: function for function in module.functions}
         self._last_uses = cache(_last_uses)
 
-    def block(self, block: Block, frame: _Frame, arguments: list[Array]) -> _Steps:
+    def block(self, block: Block, frame: _Frame, arguments: list[Array], spare: _Dead = ()) -> _Steps:
+        """Runs a block. It takes over `arguments`, and may free the outer values that are `spare`.
+
+        Values are freed before a call rather than after it, so a recursion holds only what it will use again.
+        """
         values = frame.values
         values.update(zip(block.parameters, arguments, strict=True))
-        for statement, dead in zip(block.statements, self._last_uses(block), strict=True):
+        arguments.clear()
+        for statement, dead in zip(block.statements, self._last_uses(block, spare), strict=True):
             try:
-                results, found = yield from self._statement(statement, frame)
+                results, found = yield from self._statement(statement, frame, dead)
             except MemoryError:
                 raise Failure("K7210", "out of memory", statement.span) from None
             frame.dims.update(zip(statement.binds, found, strict=True))
             values.update(zip(statement.results, results, strict=True))
-            assert all(_has_type(values[each], _tensor(each), frame.dims) for each in statement.results), (
-                f"{type(statement.op).__name__} gave a result of the wrong type at {statement.span}"
-            )
-            for value in dead:
-                del values[value]
-        return [values[value] for value in block.results], [
-            dim.evaluate(frame.dims) for dim in block.witnesses
-        ]
+            assert _as_declared(statement, frame), f"a statement broke its type at {statement.span}"
+            results.clear()
+            frame.free(dead)
+        witnesses = [dim.evaluate(frame.dims) for dim in block.witnesses]
+        return [values[value] for value in block.results], witnesses
 
-    def _statement(self, statement: Statement, frame: _Frame) -> _Steps:
+    def _statement(self, statement: Statement, frame: _Frame, dead: _Dead) -> _Steps:
         dims = frame.dims
         operands = [frame.values[operand] for operand in statement.operands]
         match statement.op:
             case ops.If(fact, then, otherwise):
-                return (yield from self.block(then if _holds(fact, operands, dims) else otherwise, frame, []))
+                return (
+                    yield from self.block(
+                        then if _holds(fact, operands, dims) else otherwise, frame, [], dead
+                    )
+                )
             case ops.For(index, start, stop, body):
                 for position in range(start.evaluate(dims), stop.evaluate(dims)):
                     dims[index] = position
                     operands, _ = yield from self.block(body, frame, operands)
                 return operands, []
             case ops.While(condition, body):
-                while (yield from self.block(condition, frame, operands))[0][0]:
+                while (yield from self.block(condition, frame, list(operands)))[0][0]:
                     operands, _ = yield from self.block(body, frame, operands)
                 return operands, []
             case ops.Call(name, arguments):
@@ -112,6 +124,7 @@ class _Interpreter:
                     for generic, argument in zip(callee.generics, arguments, strict=True)
                     if isinstance(argument, Dim)
                 }
+                frame.free(dead)
                 return (yield self.block(callee.body, _Frame({}, sizes), operands), statement.span)
             case ops.Require(fact, text):
                 if not _holds(fact, operands, dims):
@@ -137,16 +150,16 @@ class _Interpreter:
                 return [compute(op, operands, dims, shape, result.dtype)], []
 
 
-def _last_uses(block: Block) -> list[list[Value]]:
-    """For each statement, the values of this block that nothing after it needs."""
-    last = {value: place for place, each in enumerate(block.statements) for value in each.results}
-    local = {*last, *block.parameters}
+def _last_uses(block: Block, spare: _Dead) -> list[_Dead]:
+    """For each statement, the values that are spare or of this block, and that nothing after it needs."""
+    last = dict.fromkeys((*spare, *block.parameters), 0)
     for place, statement in enumerate(block.statements):
-        last.update((value, place) for value in used_values(statement) if value in local)
-    dead: list[list[Value]] = [[] for _ in block.statements]
+        last.update((value, place) for value in used_values(statement) if value in last)
+        last.update(dict.fromkeys(statement.results, place))
+    dead: defaultdict[int, list[Value]] = defaultdict(list)
     for value in last.keys() - block.results:
         dead[last[value]].append(value)
-    return dead
+    return [tuple(dead[place]) for place in range(len(block.statements))]
 
 
 def _holds(fact: Fact | None, operands: Sequence[Array], dims: Mapping[str, int]) -> bool:
@@ -164,7 +177,20 @@ def _shape(tensor: TensorType, dims: Mapping[str, int]) -> tuple[int, ...]:
 
 
 def _has_type(array: Array, tensor: TensorType, dims: Mapping[str, int]) -> bool:
-    return array.dtype == STORAGE[tensor.dtype] and array.shape == _shape(tensor, dims)
+    return array.dtype == storage(tensor.dtype) and array.shape == _shape(tensor, dims)
+
+
+def _as_declared(statement: Statement, frame: _Frame) -> bool:
+    """Whether a statement did what the verifier proved that it would."""
+    for result in statement.results:
+        array, tensor = frame.values[result], _tensor(result)
+        # A broadcast has no elements of its own, and may be far too large to look through.
+        stretched = 0 in array.strides
+        if not _has_type(array, tensor, frame.dims) or (
+            not stretched and _out_of_range(array, tensor, frame.dims)
+        ):
+            return False
+    return all(promise.evaluate(frame.dims) for promise in statement.promises)
 
 
 def _out_of_range(array: Array, tensor: TensorType, dims: Mapping[str, int]) -> str | None:

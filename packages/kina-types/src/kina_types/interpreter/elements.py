@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,35 +15,32 @@ from kina_types.core.types import DType
 
 Array: TypeAlias = NDArray[Any]
 
-STORAGE: Mapping[DType, np.dtype[Any]] = {
-    DType.BOOL: np.dtype(np.bool_),
-    DType.U8: np.dtype(np.uint8),
-    DType.I8: np.dtype(np.int8),
-    DType.I32: np.dtype(np.int32),
-    DType.I64: np.dtype(np.int64),
-    DType.F16: np.dtype(np.float16),
-    DType.BF16: np.dtype(ml_dtypes.bfloat16),
-    DType.F32: np.dtype(np.float32),
-    DType.F64: np.dtype(np.float64),
-}
-_HALVES = (STORAGE[DType.F16], STORAGE[DType.BF16])
+
+@cache
+def storage(dtype: DType) -> np.dtype[Any]:
+    if dtype is DType.BF16:
+        import ml_dtypes  # Importing it can take a second, which only programs with bf16 should pay.
+
+        half: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return half
+    return np.dtype("bool" if dtype is DType.BOOL else f"{dtype.value[0]}{dtype.bytes}")
 
 
 def widen(array: Array) -> Array:
-    """The array in the type that arithmetic on it is done in."""
-    return array.astype(np.float32) if array.dtype in _HALVES else array
+    """The array in the type that arithmetic on it is done in. Only f16 and bf16 take two bytes."""
+    return array.astype(np.float32) if array.itemsize == 2 else array
 
 
 def cast(array: Array, dtype: DType) -> Array:
-    storage = STORAGE[dtype]
-    if array.dtype == storage:
+    target = storage(dtype)
+    if array.dtype == target:
         return array
     array = widen(array)
     if dtype.is_integer and array.dtype.kind == "f":
-        return _saturate(array, storage)
-    if storage in _HALVES:
+        return _saturate(array, target)
+    if dtype.bytes == 2:
         array = array.astype(np.float32, copy=False)
-    return array.astype(storage, copy=False)
+    return array.astype(target, copy=False)
 
 
 def constant(values: Sequence[Number], dtype: DType) -> Array:
@@ -59,11 +56,11 @@ def apply(function: Elementwise, operands: Sequence[Array], dtype: DType) -> Arr
     return cast(np.asarray(_FUNCTIONS[function](*map(widen, operands))), dtype)
 
 
-def _saturate(array: Array, storage: np.dtype[Any]) -> Array:
-    limits = np.iinfo(storage)
+def _saturate(array: Array, target: np.dtype[Any]) -> Array:
+    limits = np.iinfo(target)
     # The greatest integer may have no float of its own, but the one after it is a power of two.
     high, low = array >= float(limits.max + 1), array <= float(limits.min)
-    result = np.where(high | low | np.isnan(array), 0, array).astype(storage)
+    result = np.where(high | low | np.isnan(array), 0, array).astype(target)
     result[high], result[low] = limits.max, limits.min
     return result
 

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from kina_types.core import ops
 from kina_types.core.types import DType
-from kina_types.interpreter.elements import STORAGE, Array, apply, cast, constant, widen
+from kina_types.interpreter.elements import Array, apply, cast, constant, storage, widen
 
 
 def compute(
@@ -51,7 +51,7 @@ def compute(
             return _scatter(op, operands[0], operands[1], operands[2:])
         case ops.Windows(axis, stride):
             if 0 in shape:
-                return np.empty(shape, STORAGE[dtype])
+                return np.empty(shape, storage(dtype))
             every = sliding_window_view(operands[0], shape[-1], axis)
             return every[(slice(None),) * axis + (_stepping(0, stride.evaluate(dims), shape[axis]),)]
         case ops.Cumulate(axis):
@@ -110,6 +110,7 @@ def _contract(op: ops.Contract, left: Array, right: Array) -> Array:
 
 
 def _stepping(start: int, step: int, count: int) -> slice:
+    assert not count or min(start, start + (count - 1) * step) >= 0, "NumPy would count from the end"
     stop = start + count * step
     return slice(start, stop if stop >= 0 else None, step) if count else slice(0)
 
