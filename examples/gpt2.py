@@ -33,7 +33,9 @@ def main() -> None:
 
     config = json.loads(Path(hf_hub_download(MODEL, "config.json")).read_text("utf-8"))
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    tokens = tokenizer.encode(options.prompt).ids or [config["bos_token_id"]]
+    if hasattr(tokenizer, "compile"):  # a step of its own from tokenizers 1.0
+        tokenizer = tokenizer.compile()
+    tokens = list(tokenizer.encode(options.prompt).ids) or [config["bos_token_id"]]
     if len(tokens) > config["n_positions"]:
         parser.error(f"the prompt has {len(tokens)} tokens, and GPT-2 reads at most {config['n_positions']}")
 

@@ -124,7 +124,8 @@ def test_a_failed_allocation(m, size):
     assert m.huge(N=2).sum() == 4
 
 
-def test_runaway_recursion(m):
+def test_runaway_recursion(m, monkeypatch):
+    monkeypatch.setattr("kina_types.interpreter.control.MAX_CALL_DEPTH", 1000)  # its own takes seconds
     with pytest.raises(kina.RunError, match="K7220"):
         m.down(-1)
     assert m.down(3) == 18

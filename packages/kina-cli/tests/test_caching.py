@@ -60,7 +60,7 @@ def test_a_change_to_the_compiler_is_seen(ran, monkeypatch):
 @pytest.mark.parametrize("damage", [lambda b: b[: len(b) // 2], lambda b: b[:-9] + b"\1" * 9, lambda b: b""])
 def test_a_damaged_entry_is_rebuilt(ran, cache, damage):
     kina.loads(PROGRAM).f([1])
-    (entry,) = cache.iterdir()
+    (entry,) = cache.rglob("*.kobj")
     entry.write_bytes(damage(entry.read_bytes()))
     for _ in range(2):
         assert kina.loads(PROGRAM).f([1]) == 2
@@ -76,4 +76,4 @@ def test_processes_fill_one_cache_at_once(cache):
     script = f"import kina; print(kina.loads({PROGRAM!r}).f([21]))"
     processes = [python("-c", script, env={"PYTHONHASHSEED": str(seed)}) for seed in range(3)]
     assert [process.communicate() for process in processes] == [("[42.]\n", "")] * 3
-    assert len(list(cache.iterdir())) == 1
+    assert len(list(cache.rglob("*.kobj"))) == 1

@@ -30,6 +30,7 @@ fn chain[D, L](layers: List[Layer[D], L], x: f32[D]) where L <= 3 {
   y
 }
 fn count[L](items: List[f32, 2 * L + 1]) { iota(L) }
+fn rows[A, B](items: List[f32, A * B], row: f32[A]) { iota(B) }
 fn unchanged[D, L](layers: List[Layer[D], L]) { layers }
 fn step[P: Tree](params: P, grads: P) -> P { params - 0.5 * grads }
 fn same[X: Type](x: X) -> X { x }
@@ -136,6 +137,13 @@ def test_lists_of_structs_in_every_spelling(m):
             bad()
 
 
+def test_a_length_that_depends_on_an_extent(m):
+    assert [len(m.rows([0.0] * 6, normal(width))) for width in (2, 3, 2)] == [3, 2, 3]
+    assert len(m.rows([], normal(0), B=4)) == 4
+    with pytest.raises(kina.ArgumentError, match="`B`"):
+        m.rows([], normal(0))
+
+
 def test_trees(m):
     params = {"w": normal(2, 3), "more": [normal(4), (np.float64(1.0), 3)]}
     result = m.step(params, params)
@@ -143,6 +151,7 @@ def test_trees(m):
     assert_close(result["more"][0], params["more"][0] / 2)
     assert (type(result["more"]), result["more"][1]) == (list, (0.5, 1.5))
     assert result["more"][1][0].dtype == np.float64
+    assert [part.shape for part in m.step([1.0, normal(2)], [1.0, normal(2)])] == [(), (2,)]
     small = {"w": normal(2)}
     assert [sorted(m.step(p, p)) for p in (small, small | {"b": normal(1)}, small)] == [
         ["w"],

@@ -135,8 +135,8 @@ def test_emitted_core_is_a_program_for_every_command(shell, function):
 
 def test_emit_takes_the_choices_that_a_call_would_make(shell):
     texts = [shell(f"emit llvm a.kina signs {words}")[1] for words in ("", "A=1 T=f32", "T=f64")]
-    assert texts[0] == texts[1]
-    assert ("double" in texts[0], "double" in texts[2]) == (False, True)
+    assert texts[0] == texts[1] != texts[2]
+    assert "f64" in shell("emit core a.kina signs T=f64")[1]
     assert "A.2" in shell("emit core a.kina signs A=3")[1]
     assert (
         shell("emit tile a.kina total")

@@ -18,7 +18,7 @@ from kina.dimensions import derive
 from kina.generics import FLOATS, broken_fact
 from kina_ad import Specialisation, static_dimensions
 from kina_runtime import ArgumentError, as_array, element_of, members
-from kina_smt import Dim
+from kina_smt import Dim, Quotient
 from kina_types.core import types
 from kina_types.core.display import show
 from kina_types.core.ir import Function, Generic, Kind
@@ -165,7 +165,7 @@ class _Reader:
                 path.partition(".")[0], "a nest of tensors", f"more than {_MAX_NESTING} levels"
             )
         parts = members(value)
-        if parts is not None and not (isinstance(value, list) and _holds_numbers(value)):
+        if parts is not None and not (isinstance(value, list) and _holds_numbers(value, depth)):
             fields = tuple(
                 (key, self._structure(part, f"{path}.{key}", f"{prefix}.{key}", floats, depth + 1))
                 for key, part in parts.items()
@@ -231,14 +231,19 @@ class _Reader:
                 ]
         names = [name for name, generic in self.generics.items() if generic.kind is Kind.DIM]
         defaults = {name: default for name in names if (default := self.generics[name].default) is not None}
-        observations = [(declared, Dim.of(size)) for declared, size in dict.fromkeys(observed)]
-        values: dict[str, int] = {}
+        # Sizes stay symbolic while solving, or `0 // A` would become 0 and hide that A may be 0 too.
+        observations = [(declared, Dim.var(f"#{size}")) for declared, size in dict.fromkeys(observed)]
+        values = {f"#{size}": size for _, size in observed}
         for name, formula in derive(names, observations, self.given, defaults).items():
             if formula is None and name in self.given:
                 values[name] = self._size(name, self.given[name])
                 continue
             formula = defaults.get(name) if formula is None else formula
-            if formula is not None and formula.variables <= values.keys():
+            if (
+                formula is not None
+                and formula.variables <= values.keys()
+                and not _divides_by_zero(formula, values)
+            ):
                 values[name] = max(0, formula.evaluate(values))
         if missing := [name for name in names if name in static and name not in values]:
             raise ArgumentError(
@@ -253,9 +258,13 @@ def _is_literal(value: object) -> bool:
     return isinstance(value, int | float | list | tuple | range) and not isinstance(value, np.generic)
 
 
-def _holds_numbers(value: object) -> bool:
-    for _ in range(_MAX_NESTING):
-        if not isinstance(value, list) or not value:
-            break
-        value = value[0]
+def _holds_numbers(value: object, depth: int) -> bool:
+    """Whether a value is a number, or lists that hold numbers and nothing else."""
+    if isinstance(value, list) and value and depth < _MAX_NESTING:
+        return all(_holds_numbers(item, depth + 1) for item in value)
     return isinstance(value, int | float)
+
+
+def _divides_by_zero(formula: Dim, values: Mapping[str, int]) -> bool:
+    atoms = (atom for monomial, _ in formula.terms for atom in monomial)
+    return any(isinstance(atom, Quotient) and atom.right.evaluate(values) == 0 for atom in atoms)
