@@ -1,0 +1,17 @@
+"""GPT-2 as the transformers library runs it, which is the reference for the logits."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers
+
+from .cases import GPT2_REPOSITORY, Case
+
+
+def prepare(case: Case) -> Callable[[], Any]:
+    torch.set_grad_enabled(False)
+    transformers.logging.disable_progress_bar()
+    model = transformers.GPT2LMHeadModel.from_pretrained(GPT2_REPOSITORY).eval()
+    tokens = torch.tensor(case.inputs()[1])[None]
+    return lambda: model(tokens, use_cache=False).logits[0]
