@@ -20,8 +20,8 @@ def checkout(tmp_path_factory):
     copy = tmp_path_factory.mktemp("checkout")
     for name in ["native", "packages"]:
         shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("*.so", "__pycache__"))
-    for name in [".gitignore", "LICENSE", "README.md", "pyproject.toml"]:
-        shutil.copyfile(ROOT / name, copy / name)
+    for file in filter(Path.is_file, ROOT.iterdir()):
+        shutil.copyfile(file, copy / file.name)
     return copy
 
 
