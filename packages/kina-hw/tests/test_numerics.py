@@ -11,7 +11,7 @@ FUNCTIONS = {
     "expm1": (np.expm1, 2.0),
     "log": (np.log, 1.0),
     "log1p": (np.log1p, 1.5),
-    "tanh": (np.tanh, 3.0),
+    "tanh": (np.tanh, 5.5),
     "erf": (special.erf, 1.5),
 }
 NUMBERS = [name for name in DTYPES if name != "bool"]

@@ -19,6 +19,7 @@ _ALIGNMENT = 64
 _MOST_PIECES = 64
 # Storing a value and loading it back costs about this many instructions.
 _WORTH_KEEPING = 12
+_MOST_UNROLLED = 128
 
 
 def emit_loops(scope: Scope, call: Term, kernel: Kernel, output: Term, fresh: bool) -> None:
@@ -93,9 +94,8 @@ class _Nest:
             with self.builder.range(*span) as i:
                 self._inner(scope.inside({loop: i}), loops[1:])
             return
-        # Folds and scans are chains of dependent additions, and need several vectors in flight.
-        chained = self.kernel.scan or any(loop.name in fold.free for fold in self.folds)
-        unroll = 4 if chained else 2 if costs.iteration_cost(self.roots, loop) < 100 else 1
+        # Several vectors in flight hide the latency of a chain of instructions; a huge body is left alone.
+        unroll = 4 if costs.iteration_cost(self.roots, loop) < _MOST_UNROLLED else 1
         scope.vectors(loop, span, scope.vector_width(self.roots), unroll, lambda inner, _: self._write(inner))
 
     def _write(self, scope: Scope) -> None:

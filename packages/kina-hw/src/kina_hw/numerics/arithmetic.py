@@ -101,7 +101,7 @@ _FUNCTIONS: dict[Elementwise, tuple[Callable[..., Term], int]] = {
     "expm1": (transcendental.expm1, 24),
     "sqrt": (lambda x: x.apply("sqrt"), 8),
     "rsqrt": (lambda x: 1.0 / x.apply("sqrt"), 12),
-    "tanh": (transcendental.tanh, 28),
+    "tanh": (transcendental.tanh, 20),
     "erf": (transcendental.erf, 32),
     "sin": (partial(transcendental.library, "sin"), 200),
     "cos": (partial(transcendental.library, "cos"), 200),

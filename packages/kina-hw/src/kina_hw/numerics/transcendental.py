@@ -54,6 +54,11 @@ _ERF_LARGE = (
 )
 _EXP2 = (0.693147004, 0.240222424, 0.0555073358, 0.00967151299, 0.00132647273)
 
+# tanh(x) / x as a minimax ratio of polynomials in x * x. At the limit it gives exactly 1.
+_TANH_LIMIT = 9.0
+_TANH_ABOVE = (1.0, 0.133839801, 0.00349899638, 2.06612676e-05, 1.34198279e-08)
+_TANH_BELOW = (1.0, 0.46717301, 0.0258902069, 0.000329103874, 7.80473215e-07)
+
 
 def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
     total = x.like(coefficients[-1])
@@ -102,6 +107,12 @@ def expm1(x: Term) -> Term:
 
 
 def tanh(x: Term) -> Term:
+    if x.scalar is Scalar.F32:
+        # Half as long a chain of dependent instructions as the form below, and it sits in every GELU.
+        x = x.at_least(-_TANH_LIMIT).at_most(_TANH_LIMIT)
+        square = x * x
+        ratio = x * _polynomial(square, _TANH_ABOVE) / _polynomial(square, _TANH_BELOW)
+        return ratio.at_least(-1.0).at_most(1.0)
     n, e = _reduced(abs(x).at_most(20.0) * 2.0)
     scale = _power_of_two(n, x.scalar)
     grown = e.fma(scale, scale - 1.0)
