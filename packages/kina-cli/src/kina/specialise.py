@@ -153,6 +153,7 @@ class _Reader:
         element = element_of(array.dtype)
         if (
             isinstance(declared.element, types.ElementVariable)
+            and not declared.element.wide
             and element in FLOATS
             and not _is_literal(value)
         ):

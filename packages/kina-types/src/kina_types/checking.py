@@ -30,7 +30,7 @@ class Checked:
 def check(text: str, path: str | os.PathLike[str] | None = None) -> Checked:
     """Checks a program for all sizes.
 
-    `path` names it in diagnostics, and its imports are found beside it; without one they are found in the working
+    `path` names it in diagnostics, and its imports are found beside it, or without one in the working
     directory. If the path ends in `.kir` the text is typed core.
     """
     return _check(

@@ -22,6 +22,7 @@ from kina_types.checker.terms import (
     DISCARDED,
     FAILED,
     UNIT,
+    Choice,
     Dimension,
     Expected,
     Operand,
@@ -29,7 +30,6 @@ from kina_types.checker.terms import (
     Weak,
     is_flexible,
     is_fractional,
-    own_type,
     scalar,
 )
 from kina_types.core.ir import Block, Value
@@ -57,7 +57,7 @@ def conditional(scope: Scope, node: ast.If, expected: Expected | None) -> Term:
         return _checked_branches(scope, condition, scopes, operands, expected)
     if condition is None or any(operand.term is FAILED for operand in operands):
         raise RefusedError
-    if all(is_flexible(each.term) and own_type(each.term) in map(scalar, DType) for each in operands):
+    if all(is_flexible(each.term) and not isinstance(each.term, Choice) for each in operands):
         return _numbers(scope, condition, scopes, operands)
     return _checked_branches(
         scope, condition, scopes, operands, _Join(scope, scopes).expected(operands, expected)
@@ -110,7 +110,7 @@ def _fulfilled(inner: Scope, operand: Operand, expected: Expected) -> Block | No
 def _described(
     scope: Scope, scopes: Sequence[Scope], binds: Sequence[str], blocks: Sequence[Block]
 ) -> list[Fact]:
-    """All that can be said, after an `if`, of the dimensions that it binds: what one branch knew, or the other."""
+    """What is known after an `if` of the dimensions that it binds: what one branch knew, or the other."""
     cases = []
     for inner, block in zip(scopes, blocks, strict=True):
         pairs = list(zip(map(Dim.var, binds), block.witnesses, strict=True))

@@ -1,4 +1,4 @@
-"""Calls: of functions and struct constructors, whose generics are inferred, and of everything else callable."""
+"""Calls: of functions and struct constructors, whose generics are inferred, and of all else callable."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from kina_smt import Dim
 from kina_syntax import Span, ast
-from kina_types.checker import annotations, closures, conversion, declarations, elementwise, expressions
+from kina_types.checker import closures, conversion, declarations, elementwise, expressions, type_forms
 from kina_types.checker.codes import Code
 from kina_types.checker.inference import Inference
 from kina_types.checker.scope import RefusedError, Scope, suggestion
@@ -28,7 +28,7 @@ from kina_types.checker.units import Item, Parameter, Signature
 from kina_types.core import ops
 from kina_types.core.ir import Kind, Value
 from kina_types.core.substitute import Substitution, free_variables
-from kina_types.core.types import Argument, FunctionType, StructType, TensorType, Type
+from kina_types.core.types import Argument, FunctionType, StructType, TensorType, TupleType
 
 # What other libraries call the parameters of builtins.
 _HABITS = {"dim": "axis", "dims": "axis", "axes": "perm", "keepdim": "keepdims"}
@@ -97,8 +97,8 @@ def _elaborate_arguments(scope: Scope, node: ast.Call, signature: Signature | No
     patterns += [types.get(keyword.name) for keyword in node.keywords]
     inference, operands = Inference(scope, signature.generics, {}), []
     for each, pattern in zip(nodes, patterns, strict=True):
-        hint = pattern and inference.instance(pattern)
-        operands.append(expressions.maybe(scope, each, hint and Expected(hint)))
+        hint = inference.instance(pattern) if pattern else None
+        operands.append(expressions.maybe(scope, each, Expected(hint) if hint else None))
         if pattern:
             inference.match(pattern, operands[-1])
     return operands
@@ -160,7 +160,7 @@ def _function_value(scope: Scope, callee: Operand, arguments: Arguments) -> Valu
 
 def _type(scope: Scope, callee: Operand, arguments: Arguments) -> Value:
     """A cast, or the constructor of a struct whose generics are written."""
-    type_ = annotations.as_type(scope, callee)
+    type_ = type_forms.as_type(scope, callee)
     is_cast = isinstance(type_, TensorType) and not type_.shape
     if not is_cast and not isinstance(type_, StructType):
         scope.at(callee.span).refuse(
@@ -184,14 +184,18 @@ def _declared(scope: Scope, item: Item, arguments: Arguments, expected: Expected
     signature, name = declarations.complete_signature(scope, item), item.node.name
     bound = _bind(scope, name, signature, arguments)
     explicit = {
-        generic.name: annotations.generic_argument(scope, generic, bound.pop(generic.name), name)
+        generic.name: type_forms.generic_argument(scope, generic, bound.pop(generic.name), name)
         for generic in signature.generics
         if generic.name in bound
     }
-    solved = _infer(scope, name, signature, bound, explicit, expected)
+    inference = Inference(scope, signature.generics, explicit)
+    if isinstance(item.node, ast.Struct) and signature.result and expected:
+        # A struct is invariant, so what is asked of it outranks the narrower types of its fields' values.
+        inference.follow(signature.result, (), expected)
+    solved = _infer(scope, name, signature, bound, inference, expected)
     substitution = Substitution(solved)
-    # A size that fails a fact may also make nonsense of a type, so a divisor's fact is proved first.
-    annotations.demand_facts(scope, item, signature, substitution)
+    # The parameters' types may divide by a generic, and mean nothing until the facts are proved.
+    type_forms.demand_facts(scope, item, signature, substitution)
     values = []
     for parameter in signature.parameters:
         type_, subject = substitution.type(parameter.type), f"`{parameter.name}` of {name}"
@@ -201,7 +205,9 @@ def _declared(scope: Scope, item: Item, arguments: Arguments, expected: Expected
             values.append(_default(scope, item, parameter, solved, Expected(type_, subject)))
     if isinstance(item.node, ast.Struct):
         assert signature.result is not None
-        return scope.emit(ops.Build(), values, substitution.type(signature.result))
+        built = substitution.type(signature.result)
+        scope.limit_size(built)
+        return scope.emit(ops.Build(), values, built)
     return invoke(scope, item, signature, solved, values)
 
 
@@ -227,11 +233,10 @@ def _infer(
     name: str,
     signature: Signature,
     bound: dict[str, Operand],
-    explicit: Mapping[str, Argument],
+    inference: Inference,
     expected: Expected | None,
 ) -> dict[str, Argument]:
     """Finds every generic. A function in `bound` whose result tells of one is replaced by its value."""
-    inference = Inference(scope, signature.generics, explicit)
     given = [parameter for parameter in signature.parameters if parameter.name in bound]
     for parameter in given:
         if not inference.match(parameter.type, bound[parameter.name]):
@@ -249,10 +254,12 @@ def _infer(
         _take_defaults(inference, signature)
     for generic in signature.generics:
         if generic.name in inference.open:
+            if scope.body.doubtful:  # The type that has the error might have determined it.
+                raise RefusedError
             example = {Kind.DIM: "...", Kind.PACK: "[...]"}.get(generic.kind, "f32")
             title = f"the arguments do not determine {generic.name} of {name}"
             scope.refuse(Code.UNINFERRED, title, help=f"pass it by keyword: `{generic.name} = {example}`")
-        annotations.check_kind(scope, generic, inference.solved[generic.name], name)
+        type_forms.check_kind(scope, generic, inference.solved[generic.name], name)
     inference.check_computed()
     return inference.solved
 
@@ -267,7 +274,7 @@ def _take_defaults(inference: Inference, signature: Signature) -> None:
 def _from_functions(
     scope: Scope, inference: Inference, given: Sequence[Parameter], bound: dict[str, Operand]
 ) -> None:
-    """Checks each closure or named function once its parameter types are known, and learns from its result."""
+    """Checks each function that is passed once its parameter types are known, and learns from its result."""
     before = None
     while before != len(inference.open):
         before = len(inference.open)
@@ -275,10 +282,16 @@ def _from_functions(
             pattern, operand = parameter.type, bound[parameter.name]
             if not closures.needs_wrapping(operand.term) or inference.instance(pattern) is not None:
                 continue
-            wanted = pattern.parameters if isinstance(pattern, FunctionType) else None
-            types: list[Type] | None = [type_ for each in wanted or () if (type_ := inference.instance(each))]
-            if wanted is None or types is None or len(types) < len(wanted):
-                types = closures.parameter_types(scope, operand.term)
+            wanted = (
+                inference.instance(TupleType(pattern.parameters))
+                if isinstance(pattern, FunctionType)
+                else None
+            )
+            types = (
+                wanted.items
+                if isinstance(wanted, TupleType)
+                else closures.parameter_types(scope, operand.term)
+            )
             if types is not None:
                 bound[parameter.name] = operand.holding(closures.wrap(scope, operand, types, None))
                 inference.match(pattern, bound[parameter.name])
@@ -289,7 +302,7 @@ def _default(
     scope: Scope, item: Item, parameter: Parameter, solved: Mapping[str, Argument], expected: Expected
 ) -> Value:
     assert parameter.default is not None
-    names = ((name, annotations.as_term(argument)) for name, argument in solved.items())
+    names = ((name, type_forms.as_term(argument)) for name, argument in solved.items())
     with scope.expanding(parameter.default.span):
         return expressions.checked(scope.seeing(names, item.unit), parameter.default, expected)[0]
 
@@ -304,4 +317,6 @@ def invoke(
     scope.unit.run.needed[item] = None
     op = ops.Call(item.name, tuple(solved[generic.name] for generic in signature.generics))
     promises = [substitution.fact(promise) for promise in signature.promises]
-    return scope.perform(op, values, (substitution.type(signature.result),), binds, promises)[0]
+    result = substitution.type(signature.result)
+    scope.limit_size(result)
+    return scope.perform(op, values, (result,), binds, promises)[0]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from kina_syntax import ast
-from kina_types.checker import annotations, calls, conversion, declarations, expressions, nodes
+from kina_types.checker import calls, conversion, declarations, expressions, nodes, signatures, type_forms
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import Frame, RefusedError, Scope
 from kina_types.checker.terms import (
@@ -27,7 +27,7 @@ from kina_types.core.types import FunctionType, Type
 
 def define(scope: Scope, node: ast.Closure) -> Closure:
     """A closure whose parameters have types is checked here. Any other waits for its uses."""
-    declarations.report_duplicates(scope, node.parameters)
+    signatures.report_duplicates(scope, node.parameters)
     closure = Closure(node, scope.unit, dict(scope.names), None)
     types = parameter_types(scope, closure)
     if types is None:
@@ -84,11 +84,11 @@ def _enter(
             operand = expressions.operand(outer, parameter.default)
         term = operand.term
         if parameter.type is not None and term is not FAILED:
-            type_ = annotations.resolve(outer, parameter.type)
+            type_ = type_forms.resolve(outer, parameter.type)
             term = conversion.convert(scope, operand, type_, f"`{parameter.name}` of {name}")
         inner.define(parameter.name, term)
     if node.result is not None:
-        declared = annotations.expectation(outer, node.result, f"the result of {name}")
+        declared = type_forms.expectation(outer, node.result, f"the result of {name}")
         return expressions.checked(inner, node.body, declared)[0]
     hint = expected and Expected(expected.type, None, expected.binds)
     return expressions.operand(inner, node.body, hint).term
@@ -119,7 +119,7 @@ def parameter_types(scope: Scope, term: Term) -> list[Type] | None:
         written = [parameter.type for parameter in term.node.parameters if parameter.type is not None]
         if len(written) == len(term.node.parameters):
             outer = scope.seeing(term.names.items(), term.unit)
-            return [annotations.resolve(outer, node) for node in written]
+            return [type_forms.resolve(outer, node) for node in written]
     if (
         isinstance(term, Declared)
         and isinstance(term.item.node, ast.Function)
@@ -134,7 +134,7 @@ def function_type(scope: Scope, operand: Operand) -> Type | None:
     term = operand.term
     if isinstance(term, Closure) and term.value is not None:
         return term.value.type
-    if not needs_wrapping(term) or annotations.is_former(term):
+    if not needs_wrapping(term) or type_forms.is_former(term):
         return None
     types = parameter_types(scope, term)
     if types is None:
@@ -150,15 +150,12 @@ def wrap(scope: Scope, operand: Operand, types: Sequence[Type], result: Type | N
     inner = scope.at(operand.span).nested()
     parameters = [Value("", type_) for type_ in types]
     arguments = calls.Arguments([operand.holding(parameter) for parameter in parameters])
-    term = calls.apply(inner, operand, arguments, result and Expected(result))
+    term = calls.apply(inner, operand, arguments, Expected(result) if result else None)
     if term is FAILED:
         raise RefusedError
-    is_literal = isinstance(operand.term, Closure) and operand.term.node.span == operand.span
-    span = (
-        nodes.tail(operand.term.node.body)
-        if is_literal and isinstance(operand.term, Closure)
-        else operand.span
-    )
+    span = operand.span
+    if isinstance(operand.term, Closure) and operand.term.node.span == span:
+        span = nodes.tail(operand.term.node.body)
     if result is None:
         value = conversion.value(inner, Operand(term, span))
     else:

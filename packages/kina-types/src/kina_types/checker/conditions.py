@@ -1,4 +1,4 @@
-"""Conditions, which may be facts about dimensions, run-time bools or both, and the branches that learn them."""
+"""Conditions, which may be facts about dimensions, run-time bools or both, and what a branch learns."""
 
 from __future__ import annotations
 

@@ -124,7 +124,8 @@ def number(scope: Scope, operand: Operand, element: Element) -> Value:
                 title, help = f"this may not fit in {element}", f"`{element}({operand.text})` wraps it"
                 for goal in (facts.at_least(dim, low), facts.at_most(dim, high)):
                     scope.at(operand.span).demand(goal, Code.LITERAL, title, operand.label, None, help)
-            return cast(scope, scope.emit(ops.Size(dim), (), scalar(DType.I64)), element)
+            size = ops.Size(integers.representable(scope.at(operand.span), dim))
+            return cast(scope, scope.emit(size, (), scalar(DType.I64)), element)
         case Choice(condition, then, otherwise):
             shape = shape_of(condition)
             sides = (

@@ -50,9 +50,9 @@ def apply(scope: Scope, function: ops.Elementwise, operands: Sequence[Operand], 
     types = [own_type(operand.term) for operand in operands]
     if None in types:
         return _leafwise(scope, function, operands, role)
-    if function not in _LOGICAL and all(is_flexible(operand.term) for operand in operands):
-        if not any(type_ and type_.shape for type_ in types):
-            return _on_numbers(scope, function, operands)
+    are_numbers = all(is_flexible(operand.term) for operand in operands)
+    if are_numbers and function not in _LOGICAL and not any(type_ and type_.shape for type_ in types):
+        return _on_numbers(scope, function, operands)
     element = conversion.common_element(scope, operands, role)
     _admit(scope, function, element, operands, role)
     if function == "floor" and is_integer(element):
@@ -128,6 +128,8 @@ def _on_dimensions(
     scope: Scope, function: ops.Elementwise, dims: Sequence[Dim], last: Operand
 ) -> Term | None:
     if function in integers.COMPARISONS:
+        if any(dim.variables for dim in dims):
+            dims = [integers.representable(scope, dim) for dim in dims]
         return Condition(Compare(integers.COMPARISONS[function], *dims))
     known = dims[-1].constant
     if function == "power" and known is not None and known >= 0:

@@ -8,7 +8,6 @@ from typing import assert_never
 from kina_smt import Dim, TooComplexError
 from kina_syntax import ast
 from kina_types.checker import (
-    annotations,
     branches,
     calls,
     closures,
@@ -20,11 +19,14 @@ from kina_types.checker import (
     library,
     nodes,
     statements,
+    type_forms,
 )
 from kina_types.checker.builtins import contract, table
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import RefusedError, Scope, suggestion
+from kina_types.checker.selection import Position
 from kina_types.checker.terms import (
+    DISCARDED,
     FAILED,
     Declared,
     Expected,
@@ -117,7 +119,7 @@ def _elaborate(scope: Scope, node: ast.Expr, expected: Expected | None) -> Term:
         case ast.Binary():
             return _binary(scope, node)
         case ast.Call():
-            return calls.call(scope, node, expected)
+            return calls.call(scope, node, None if expected is DISCARDED else expected)
         case ast.Subscript():
             return _subscript(scope, node)
         case ast.Attribute():
@@ -129,7 +131,11 @@ def _elaborate(scope: Scope, node: ast.Expr, expected: Expected | None) -> Term:
         case ast.Compare():
             return conditions.compare(scope, node)
         case ast.Tuple() | ast.ListLiteral():
-            return _sequence(scope, node, expected)
+            term = _sequence(scope, node, expected)
+            # What is written out in full is no larger than its text.
+            if any(isinstance(item, ast.Name | ast.Call | ast.Splat) for item in node.items):
+                scope.limit_size(term)
+            return term
         case ast.Block():
             return statements.block(scope, node, expected)
         case ast.If():
@@ -143,7 +149,7 @@ def _elaborate(scope: Scope, node: ast.Expr, expected: Expected | None) -> Term:
         case ast.EllipsisLiteral():
             return Marker.ELLIPSIS
         case ast.FunctionType():
-            return annotations.function_type(scope, node)
+            return type_forms.function_type(scope, node)
         case ast.RunTimeDim(name):
             if f"?{name}" not in scope.names:
                 help = f"declare {name} as a generic instead"
@@ -186,6 +192,8 @@ def _mention(scope: Scope, term: Term) -> Term:
             return scope.emit(ops.Load(), (cell,), content)
         case Declared(item) if isinstance(item.node, ast.Const):
             return declarations.constant(scope, item)
+        case Declared(item) if isinstance(item.node, ast.Alias) and not item.node.generics:
+            return TypeName(type_forms.as_type(scope, Operand(term, scope.span)))
         case _:
             return term
 
@@ -200,19 +208,19 @@ def callee(scope: Scope, node: ast.Expr) -> Operand:
     return found
 
 
-def tuple_item(node: ast.TupleItem) -> indexing.Position:
-    return indexing.Position(Operand(integer(node.index), node.span))
+def tuple_item(node: ast.TupleItem) -> Position:
+    return Position(Operand(integer(node.index), node.span))
 
 
 def _subscript(scope: Scope, node: ast.Subscript) -> Term:
-    whole = maybe(scope, node.value)
+    whole = type_forms.unhidden(maybe(scope, node.value))
     if whole.term is FAILED:
         for item in node.items:
             if not isinstance(item, ast.Slice | ast.Splat):
                 elaborate(scope, item)
         raise RefusedError
-    if annotations.is_former(whole.term):
-        return TypeName(annotations.applied(scope, whole, _spliced(scope, node.items, None)))
+    if type_forms.is_former(whole.term):
+        return TypeName(type_forms.applied(scope, whole, _spliced(scope, node.items, None)))
     return indexing.subscript(scope, whole, indexing.subscripts(scope, node.items))
 
 

@@ -46,7 +46,7 @@ _UNKNOWN = "?"  # No dimension of a program has this name.
 
 
 class Inference:
-    """Patterns mention the unknowns by name. The terms matched against them may use the same names for others."""
+    """Patterns mention the unknowns by name. What they are matched with may use those names otherwise."""
 
     def __init__(self, scope: Scope, unknowns: Iterable[Generic], solved: Mapping[str, Argument]) -> None:
         self._scope = scope
@@ -128,6 +128,8 @@ class Inference:
                 )
                 return True
             case (Index(), DType.I64) | (DType.I64, Index()):
+                return True
+            case (ElementVariable(wide=True), _):
                 return True
             case (ElementVariable(name) | TypeVariable(name), _) if not isinstance(actual, Pack):
                 self.bind(name, actual)

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-from kina_smt import Compare, Dim, Fact, maximum, minimum
+from kina_smt import Compare, Dim, Fact, Variable, maximum, minimum
 from kina_types.checker import facts
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import Origin, Scope
@@ -35,6 +35,7 @@ ON_DIMENSIONS: Mapping[str, Callable[..., Dim]] = {
     "abs": lambda dim: maximum(dim, -dim),
     "floor": lambda dim: dim,
 }
+_DEEPEST_ORIGIN = 50
 DIVISIONS = ("floor_divide", "remainder")
 COMPARISONS: Mapping[str, str] = {
     "equal": "==",
@@ -95,16 +96,35 @@ def comparison(scope: Scope, value: Value) -> Fact | None:
     return Compare(COMPARISONS[origin.function], *dims) if origin and dims else None
 
 
+def representable(scope: Scope, dim: Dim) -> Dim:
+    """Refuses a dimension with a number in it that the running program could not hold."""
+    parts = (
+        side
+        for atom in facts.atoms(dim)
+        if not isinstance(atom, Variable)
+        for side in (atom.left, atom.right)
+    )
+    for part in (dim, *parts):
+        for _, coefficient in part.terms:
+            if abs(coefficient) >= 2**63:
+                scope.refuse(Code.LITERAL, f"{coefficient} does not fit in a dimension, which has 64 bits")
+    return dim
+
+
+def division_hint(operand: Operand) -> str | None:
+    return (
+        "`/` gives a float; `//` divides dimensions" if "/" in operand.span.text.replace("//", "") else None
+    )
+
+
 def dimension(scope: Scope, operand: Operand, role: str) -> Dim:
     """The operand as a dimension, which may be negative. `role` says what for, as in "a size"."""
     dim = exactly(scope, operand.term, operand.text)
     if dim is not None:
-        return dim
-    type_, help = own_type(operand.term), None
+        return representable(scope.at(operand.span), dim)
+    type_, help = own_type(operand.term), division_hint(operand)
     if isinstance(operand.term, ListOf) and any(isinstance(item, Pack) for item in operand.term.items):
         help = f"write `*{operand.text}` for all of these axes"
-    elif "/" in operand.span.text.replace("//", ""):
-        help = "`/` gives a float; `//` divides dimensions"
     elif type_ and not type_.shape and type_.element in (DType.I64, DType.I32):
         help = f"`as_index({operand.text}, N)` checks it at run time, and an Index can be used as a dimension"
     scope.at(operand.span).refuse(Code.NOT_DIMENSION, f"{role} must be a dimension", operand.label, help)
@@ -130,7 +150,7 @@ def positive(scope: Scope, operand: Operand, role: str) -> Dim:
     return dim
 
 
-def bounds(scope: Scope, term: Term, seen: dict[Value, Range]) -> Range:
+def bounds(scope: Scope, term: Term, seen: dict[Value, Range], depth: int = 0) -> Range:
     """The range of the elements of an integer term."""
     dim = exactly(scope, term)
     if dim is not None or not isinstance(term, Value):
@@ -139,8 +159,8 @@ def bounds(scope: Scope, term: Term, seen: dict[Value, Range]) -> Range:
     if isinstance(element, Index):
         return facts.ZERO, element.bound - 1
     if term not in seen:
-        origin = scope.frame.origins.get(term)
-        ranges = [bounds(scope, operand, seen) for operand in origin.operands] if origin else []
+        origin = scope.frame.origins.get(term) if depth < _DEEPEST_ORIGIN else None
+        ranges = [bounds(scope, operand, seen, depth + 1) for operand in origin.operands] if origin else []
         seen[term] = _combined(scope, origin.function, ranges) if origin else (None, None)
     return seen[term]
 
@@ -153,7 +173,8 @@ def _combined(scope: Scope, function: str, ranges: list[Range]) -> Range:
         return result
 
     def of_known(combine: Callable[[Dim, Dim], Dim], *ends: Dim | None) -> Dim | None:
-        return of_all(combine, *([end for end in ends if end is not None] or [None]))
+        known = [end for end in ends if end is not None]
+        return of_all(combine, *known) if known else None
 
     def from_(least: int, low: Dim | None) -> bool:
         return low is not None and scope.holds(facts.at_least(low, least))

@@ -1,4 +1,4 @@
-"""A whole program: loads a file and what it imports, checks every declaration, and gathers the core module."""
+"""A whole program: loads a file and its imports, checks every declaration, and gathers the core module."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from kina_types.checker.units import Item, Run, Unit
 from kina_types.core.ir import Module
 
 _DEEPEST_IMPORT = 100
+_UNREADABLE = "K1000"
 
 
 def check_program(
@@ -43,7 +44,7 @@ def check_program(
 
 
 def _innermost_first(unit: Unit) -> Iterator[Item]:
-    """The items, each after those that it needs the inside of, so that a long chain does not use up the stack."""
+    """Each item after those that it needs the inside of, so that a long chain does not use up the stack."""
 
     def needs(item: Item) -> Iterator[Item]:
         names = (node.name for node in nodes.descendants(item.node) if isinstance(node, ast.Name))
@@ -151,10 +152,11 @@ class _Loader:
             )
         elif len(self._loading) >= _DEEPEST_IMPORT:
             self._error(Code.LIMIT, f"imports are nested more than {_DEEPEST_IMPORT} deep", span)
-        elif not os.path.isfile(path):
-            self._error(Code.NO_MODULE, f"there is no module {name}", span, f"it would be the file {path}")
         elif isinstance(source := read_source(path), Diagnostic):
-            self.run.report(source)
+            if source.code == _UNREADABLE:
+                self._error(Code.NO_MODULE, f"there is no module {name}: {source.title}", span)
+            else:
+                self.run.report(source)
         else:
             package = prefix[:-1].rpartition(".")[0]
             return self.load_file(source, path, f"{package}.{name}." if package else f"{name}.")

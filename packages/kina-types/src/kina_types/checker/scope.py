@@ -7,17 +7,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from itertools import islice
 from typing import NoReturn, TypeAlias, TypeVar
 
 from kina_smt import Dim, Discharged, Fact, Outcome, Quotient, Refuted, TooComplexError
 from kina_syntax import Diagnostic, Severity, Span
 from kina_types.checker import facts
 from kina_types.checker.codes import Code
-from kina_types.checker.terms import Closure, Term, element_of
+from kina_types.checker.terms import Closure, ListOf, Term, TupleOf, element_of
 from kina_types.checker.units import Unit
 from kina_types.core import ops
 from kina_types.core.ir import Block, Kind, Statement, Value
-from kina_types.core.substitute import free_variables
+from kina_types.core.substitute import components, free_variables
 from kina_types.core.types import Index, TensorType, Type
 
 # Says in words what goes wrong at a counterexample, given a way to evaluate dimensions there.
@@ -25,6 +26,7 @@ Evaluate: TypeAlias = Callable[[Dim], int]
 Detail: TypeAlias = Callable[[Evaluate], str]
 
 _T = TypeVar("_T")
+_MOST_PARTS = 50_000
 _DEEPEST_EXPANSION = 32
 _MOST_EXPANSION = 500_000  # characters of source
 _LOCAL_NAME = re.compile(r"\w+'\d+")
@@ -72,12 +74,15 @@ class Frame:
 class Body:
     """A core block under construction. `bound` has the dimensions that it introduces.
 
+    `measured` has the dimension that a scalar equals, and `masks` the positions at which a mask is true.
+
     It is `doubtful` once an error has lost facts that the user meant it to have; then nothing is demanded of
     its dimensions. `indices` are the named `Index` scalars in sight, each a witness that its bound is not 0.
     """
 
     facts: list[Fact] = field(default_factory=list)
     measured: dict[Value, Dim] = field(default_factory=dict)
+    masks: dict[Value, Value] = field(default_factory=dict)
     indices: list[Value] = field(default_factory=list)
     doubtful: bool = False
     statements: list[Statement] = field(default_factory=list)
@@ -104,7 +109,9 @@ class Scope:
     def nested(self, *known: Fact) -> Scope:
         """A new block inside this one."""
         outer = self.body
-        body = Body(list(outer.facts), dict(outer.measured), list(outer.indices), outer.doubtful)
+        body = Body(
+            list(outer.facts), dict(outer.measured), dict(outer.masks), list(outer.indices), outer.doubtful
+        )
         inner = Scope(self.unit, self.frame, body, dict(self.names), self.span)
         inner.assume(*known)
         return inner
@@ -118,7 +125,7 @@ class Scope:
                 self.body.indices.append(term)
 
     def fresh(self, spelling: str, *, is_position: bool = False) -> str:
-        """The name of a new local dimension. A counterexample would rather have a position than a size be 0."""
+        """The name of a new local dimension. In a counterexample a position may well be 0, unlike a size."""
         name = f"{spelling if spelling.isidentifier() else 'n'}'{len(self.frame.spellings) + 1}"
         self.frame.spellings[name] = spelling
         if is_position:
@@ -144,8 +151,11 @@ class Scope:
         self.assume(*promises)
         return values
 
-    def emit(self, op: ops.Op, operands: Sequence[Value], result: Type) -> Value:
-        return self.perform(op, operands, (result,))[0]
+    def emit(self, op: ops.Op, operands: Sequence[Value], result: Type, name: str = "") -> Value:
+        """Performs an operation that has one result and binds nothing."""
+        value = Value(name, result)
+        self.body.statements.append(Statement(op, tuple(operands), (value,), self.span))
+        return value
 
     def finish(
         self, results: Sequence[Value] = (), parameters: Sequence[Value] = (), witnesses: Sequence[Dim] = ()
@@ -170,6 +180,21 @@ class Scope:
         used = free_variables(type_) if self.body.bound else ()
         return [name for name in self.body.bound if name in used]
 
+    def limit_size(self, whole: Term | Type) -> None:
+        """Refuses what has grown too large to walk, as one that is doubled again and again does."""
+        pending, count = [whole], 0
+        while pending and count <= _MOST_PARTS:
+            part = pending.pop()
+            count += 1
+            if isinstance(part, TupleOf | ListOf):
+                pending += part.items
+            elif isinstance(part, Value):
+                pending.append(part.type)
+            elif isinstance(part, Type) and not isinstance(part, TensorType):
+                count += sum(1 for _ in islice(components(part), _MOST_PARTS))
+        if count > _MOST_PARTS:
+            self.refuse(Code.LIMIT, f"this has more than {_MOST_PARTS} parts")
+
     @contextmanager
     def expanding(self, text: Span) -> Iterator[None]:
         """Around checking `text` again for a use at this place, within limits on how deep and how often."""
@@ -179,7 +204,7 @@ class Scope:
         frame.expansions += text.end - text.start
         if len(frame.uses) >= _DEEPEST_EXPANSION or frame.expansions > _MOST_EXPANSION:
             frame.expansions = _MOST_EXPANSION + 1
-            help = "closures without parameter types, defaults and loops over list literals are checked at each use"
+            help = "untyped closures, defaults and loops over list literals are checked anew at each use"
             self.at([*frame.uses, self.span][0]).refuse(Code.LIMIT, "this expands too far", help=help)
         frame.uses.append(self.span)
         try:
@@ -232,7 +257,10 @@ class Scope:
             note = f"it could be neither proved nor refuted, so it may be that {title}"
             title = f"the solver could not decide whether `{facts.tidy(goal)}`"
             self.refuse(Code.UNDECIDED, title, label, self._remedy(goal), (note,))
-        relevant = facts.connected(self.body.facts, goal.variables)
+        # A local dimension that only shares a bound with those of the goal has nothing to do with it.
+        local = frozenset(self.frame.spellings)
+        relevant = facts.connected(self.body.facts, goal.variables) - local
+        relevant |= facts.connected(self.body.facts, goal.variables & local, local)
         order = [*self.frame.kinds, *self.frame.spellings, *sorted(relevant)]
         point = {name: outcome.counterexample.get(name, 1) for name in order if name in relevant}
 

@@ -45,8 +45,10 @@ def locate(scope: Scope, axes: Sequence[object], number: int, label: str) -> int
     passed = axes[: number + 1] if number >= 0 else axes[number:]
     pack = next((axis for axis in passed if isinstance(axis, Pack)), None)
     if pack:
-        end = "the end, with a negative number" if number >= 0 else "the start"
-        help = f"{show(pack)} may be any number of axes, even none: name the axis in the type, or count from {end}"
+        end = "the end" if number >= 0 else "the start"
+        help = (
+            f"{show(pack)} is any number of axes, even none: name the axis in the type, or count from {end}"
+        )
         scope.refuse(Code.AXIS, f"which axis is number {number} depends on the rank", label, help)
     if not -len(axes) <= number < len(axes):
         title = f"there is no axis {number} among {plural(len(axes), 'axis', 'axes')}"

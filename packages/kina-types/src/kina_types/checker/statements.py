@@ -9,7 +9,6 @@ from typing import assert_never
 from kina_smt import Dim
 from kina_syntax import ast
 from kina_types.checker import (
-    annotations,
     conditions,
     conversion,
     expressions,
@@ -17,9 +16,11 @@ from kina_types.checker import (
     indexing,
     integers,
     shapes,
+    type_forms,
 )
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import RefusedError, Scope
+from kina_types.checker.selection import Position
 from kina_types.checker.terms import (
     DISCARDED,
     FAILED,
@@ -102,17 +103,17 @@ def _let(scope: Scope, node: ast.Let) -> None:
 def _annotated(scope: Scope, node: ast.Let, annotation: ast.Expr) -> tuple[Operand, Type | None]:
     """The value of a `let` with a type. After an error, a stand-in of that type if there can be one."""
     subject = f"`{node.pattern.span.text}`"
-    expected = scope.attempt(lambda: annotations.expectation(scope, annotation, subject))
+    expected = scope.attempt(lambda: type_forms.expectation(scope, annotation, subject))
     result = None
     if expected is None:
         expressions.elaborate(scope, node.value)
     else:
         result = scope.attempt(lambda: expressions.checked(scope, node.value, expected))
-    spellings = list(annotations.run_time_names(annotation))
+    spellings = list(type_forms.run_time_names(annotation))
     if expected is None or result is None:
         scope.names.update(dict.fromkeys(spellings, FAILED))
         stand_in = Value("", expected.type) if expected and not expected.binds else FAILED
-        return Operand(stand_in, node.value.span), expected and expected.type
+        return Operand(stand_in, node.value.span), expected.type if expected else None
     value, witnesses = result
     for spelling, witness in zip(spellings, witnesses, strict=True):
         scope.names[spelling] = Dimension(witness)
@@ -131,7 +132,7 @@ def bind(
         case ast.NamePattern(name):
             term: Term | None = found.term
             if mutable and term is not FAILED:
-                term = scope.attempt(lambda: _variable(scope, found, type_))
+                term = scope.attempt(lambda: _variable(scope, name, found, type_))
             scope.define(name, term or FAILED)
             if isinstance(term, Dimension):
                 _respell(scope, term.dim, name)
@@ -151,9 +152,9 @@ def _respell(scope: Scope, dim: Dim, name: str) -> None:
         scope.frame.spellings[local] = name
 
 
-def _variable(scope: Scope, found: Operand, type_: Type | None) -> Variable:
+def _variable(scope: Scope, name: str, found: Operand, type_: Type | None) -> Variable:
     value = conversion.value(scope, found)
-    return Variable(scope.emit(ops.NewCell(), (value,), CellType(type_ or value.type)))
+    return Variable(scope.emit(ops.NewCell(), (value,), CellType(type_ or value.type), name))
 
 
 def _unpack(scope: Scope, found: Operand, count: int) -> list[Term]:
@@ -282,7 +283,7 @@ def _loop(scope: Scope, node: ast.For) -> Term:
         case Value(_, ListType(_, length) | TensorType(_, (Dim() as length, *_))):
 
             def item_at(inner: Scope, index: Dim) -> Term:
-                return indexing.subscript(inner, found, [indexing.Position(found.holding(Dimension(index)))])
+                return indexing.subscript(inner, found, [Position(found.holding(Dimension(index)))])
 
             return _repeat(scope, node, facts.ZERO, length, item_at)
         case _:

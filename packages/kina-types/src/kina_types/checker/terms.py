@@ -144,6 +144,7 @@ class Marker(Enum):
     TENSOR = "Tensor"
     LIST = "List"
     INDEX = "Index"
+    WIDE = "Wide"
     FAILED = "an expression with an error"
 
 

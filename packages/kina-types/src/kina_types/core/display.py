@@ -40,6 +40,8 @@ def show(term: Argument | Pack, found: Collection[str] = ()) -> str:
             return str(term)
         case Index(bound):
             return f"Index[{show(bound, found)}]"
+        case ElementVariable(name, wide=True):
+            return f"Wide[{name}]"
         case ElementVariable(name) | TypeVariable(name):
             return name
         case TensorType(element, shape):

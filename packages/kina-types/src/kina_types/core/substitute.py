@@ -24,6 +24,7 @@ from kina_types.core.types import (
     TupleType,
     Type,
     TypeVariable,
+    widened,
 )
 
 __all__ = ["Substitution", "components", "extent", "free_variables", "size"]
@@ -75,9 +76,11 @@ class Substitution:
         match element:
             case Index(bound):
                 return Index(self.dim(bound))
-            case ElementVariable(name):
+            case ElementVariable(name, wide):
                 replacement = self.arguments.get(name)
-                return replacement if isinstance(replacement, Element) else element
+                if not isinstance(replacement, Element):
+                    return element
+                return widened(replacement) if wide else replacement
             case DType():
                 return element
 

@@ -47,12 +47,20 @@ class Index:
 
 @dataclass(frozen=True, slots=True)
 class ElementVariable:
-    """A generic element type, such as `T: Float`."""
+    """A generic element type, such as `T: Float`, or if `wide` then `Wide[T]`."""
 
     name: str
+    wide: bool = False
 
 
 Element: TypeAlias = DType | Index | ElementVariable
+
+
+def widened(element: Element) -> Element:
+    """The type to compute in: f32 for the half-precision floats, and any other type itself."""
+    if isinstance(element, ElementVariable):
+        return ElementVariable(element.name, wide=True)
+    return DType.F32 if element in (DType.F16, DType.BF16) else element
 
 
 @dataclass(frozen=True, slots=True)

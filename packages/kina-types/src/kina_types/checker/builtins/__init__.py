@@ -1,1 +1,1 @@
-"""The functions that are in scope without an import. `table` lists them; the other modules have their rules."""
+"""The functions in scope without an import. `table` lists them; the other modules have their rules."""

@@ -22,7 +22,7 @@ _SUBSCRIPTS = re.compile(rf"({_LABELS}(?:,{_LABELS})*)(?:->({_LABELS}))?")
 
 @dataclass(frozen=True, slots=True)
 class _Factor:
-    """A tensor with a label for each axis. A batch axis is labelled by its place from the right, as in "1"."""
+    """A tensor with a label for each axis. A batch axis has its place from the right, as in "1"."""
 
     value: Value
     labels: tuple[str, ...]

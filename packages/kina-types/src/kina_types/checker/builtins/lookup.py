@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kina_smt import Dim
-from kina_types.checker import conversion, facts, indexing, integers, shapes
+from kina_types.checker import conversion, facts, indexing, integers, selection, shapes
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import Scope
 from kina_types.checker.terms import (
@@ -124,7 +124,9 @@ def compress(scope: Scope, x: Operand, mask: Operand, axis: Operand | None) -> V
     if not shape_of(kept):
         scope.at(mask.span).refuse(Code.SHAPES, "a mask needs an axis", mask.label)
     position = shapes.axis_of(scope, x, axis, 0) if axis else 0
-    return indexing.read(scope, value, indexing.masked(scope, x.holding(value), mask.holding(kept), position))
+    return indexing.read(
+        scope, value, selection.masked(scope, x.holding(value), mask.holding(kept), position)
+    )
 
 
 def as_index(scope: Scope, i: Operand, bound: Operand) -> Value:

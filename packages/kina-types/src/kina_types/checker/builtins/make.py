@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from kina_smt import Dim
-from kina_types.checker import annotations, conversion, elementwise, integers, shapes
-from kina_types.checker.builtins import rearrange
+from kina_types.checker import conversion, elementwise, integers, shapes, type_forms
+from kina_types.checker.builtins import join
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import Scope
 from kina_types.checker.terms import (
@@ -42,22 +42,22 @@ def repeated(scope: Scope, number: int, element: Element, shape: Shape) -> Value
 
 
 def filled(number: int, scope: Scope, shape: Operand, dtype: Operand | None) -> Value:
-    element = annotations.as_element(scope, dtype) if dtype else DType.F32
+    element = type_forms.as_element(scope, dtype) if dtype else DType.F32
     return repeated(scope, number, element, shapes.shape_argument(scope, shape))
 
 
 def _element(
     scope: Scope, leaves: list[Operand], dtype: Operand | None, hint: Element | None, role: str
 ) -> Element:
-    """What was asked for; else what the values have; else, for literals, what the context wants if they can be."""
+    """What was asked for; else what the values have; else, for literals, what the context wants."""
     for leaf in leaves:
         if own_type(leaf.term) is None:
             conversion.tensor(scope, leaf, role)
     if dtype:
-        return annotations.as_element(scope, dtype)
-    if hint and hint is not DType.BOOL and all(is_flexible(leaf.term) for leaf in leaves):
-        if is_float(hint) or not any(is_fractional(leaf.term) for leaf in leaves):
-            return stored(hint)
+        return type_forms.as_element(scope, dtype)
+    follows = hint is not DType.BOOL and all(is_flexible(leaf.term) for leaf in leaves)
+    if hint and follows and (is_float(hint) or not any(is_fractional(leaf.term) for leaf in leaves)):
+        return stored(hint)
     return conversion.common_element(scope, leaves, role) if leaves else DType.F32
 
 
@@ -75,7 +75,7 @@ def zeros_like(scope: Scope, x: Operand, dtype: Operand | None) -> Value:
     type_ = conversion.natural_type(scope, x)
     if isinstance(type_, TensorType):
         return repeated(
-            scope, 0, annotations.as_element(scope, dtype) if dtype else stored(type_.element), type_.shape
+            scope, 0, type_forms.as_element(scope, dtype) if dtype else stored(type_.element), type_.shape
         )
     if dtype or not conversion.is_tree(scope, type_):
         scope.refuse(
@@ -88,9 +88,7 @@ def iota(scope: Scope, count: Operand, dtype: Operand | None) -> Value:
     length = integers.natural(scope, count)
     value = scope.emit(ops.Iota(), (), TensorType(Index(length), (length,)))
     return (
-        elementwise.cast(scope, count.holding(value), annotations.as_element(scope, dtype))
-        if dtype
-        else value
+        elementwise.cast(scope, count.holding(value), type_forms.as_element(scope, dtype)) if dtype else value
     )
 
 
@@ -116,7 +114,7 @@ def tensor(scope: Scope, values: Operand, dtype: Operand | None, *, hint: Elemen
         parts = [
             leaf.holding(conversion.elements(scope, leaf, stored(element), "each value")) for leaf in leaves
         ]
-        stacked = rearrange.stacked(scope, parts, None)
+        stacked = join.stacked(scope, parts, None)
         value = shapes.reshaped(scope, stacked, (*shape, *shape_of(stacked)[1:]))
         integers.remember(scope, value, "select", *(leaf.term for leaf in leaves))
     return (

@@ -11,7 +11,7 @@ from kina_types.checker.terms import Dimension, Operand, element_of, is_float, s
 from kina_types.core import ops
 from kina_types.core.ir import Value
 from kina_types.core.substitute import extent, size
-from kina_types.core.types import DType, Element, Index, TensorType
+from kina_types.core.types import DType, Element, Index, TensorType, widened
 
 _ON_BOOLS: dict[ops.Reduction, ops.Reduction] = {"max": "any", "min": "all"}
 
@@ -68,9 +68,9 @@ def total(
     if kind in ("sum", "prod"):
         value = _counted(scope, value)
     result = reduced(scope, kind, value, axes, keep, stored(element_of(value)))
-    if kind in ("max", "min") and axes and element_of(result) is DType.I64:
-        if all(scope.evident(facts.at_least(extent(shape_of(value)[each]), 1)) for each in axes):
-            integers.remember(scope, result, "select", value)
+    picks = kind in ("max", "min") and axes and element_of(result) is DType.I64
+    if picks and all(scope.evident(facts.at_least(extent(shape_of(value)[each]), 1)) for each in axes):
+        integers.remember(scope, result, "select", value)
     return result
 
 
@@ -78,7 +78,7 @@ def mean(scope: Scope, x: Operand, axis: Operand | None, keepdims: Operand | Non
     value, axes, keep = _arguments(scope, "mean", x, axis, keepdims)
     element = element_of(value) if is_float(element_of(value)) else DType.F32
     # Neither the sum nor the count need fit in half precision.
-    wide = DType.F32 if element in (DType.F16, DType.BF16) else element
+    wide = widened(element)
     summed = reduced(scope, "sum", conversion.cast(scope, value, wide), axes, keep, wide)
     count = Dimension(size(tuple(shape_of(value)[position] for position in axes)))
     divisor = x.holding(conversion.number(scope, x.holding(count), wide))

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cache, partial
 
 from kina_types.checker import elementwise
-from kina_types.checker.builtins import contract, lookup, make, rearrange, reduce
+from kina_types.checker.builtins import contract, join, lookup, make, rearrange, reduce
 from kina_types.checker.scope import Scope
 from kina_types.checker.terms import Builtin, Literal, Marker, Operand, Term, TypeName, scalar
 from kina_types.core import ops
@@ -44,9 +44,9 @@ def prelude() -> Mapping[str, Term]:
         Builtin("flatten", ("x", "start", "end"), rearrange.flatten, 2),
         Builtin("transpose", ("x", "perm"), rearrange.transpose, 1),
         Builtin("broadcast", ("x", "shape"), rearrange.broadcast),
-        Builtin("concat", ("xs", "axis"), rearrange.concat, 1),
-        Builtin("stack", ("xs", "axis"), rearrange.stack, 1),
-        Builtin("pad", ("x", "pad_width", "constant_values", "axis"), rearrange.pad, 2),
+        Builtin("concat", ("xs", "axis"), join.concat, 1),
+        Builtin("stack", ("xs", "axis"), join.stack, 1),
+        Builtin("pad", ("x", "pad_width", "constant_values", "axis"), join.pad, 2),
         Builtin("flip", ("x", "axis"), rearrange.flip, 1),
         Builtin("windows", ("x", "axis", "size", "stride"), rearrange.windows, 1),
         Builtin("take_along_axis", ("x", "indices", "axis"), lookup.take_along_axis, 1),
@@ -59,6 +59,6 @@ def prelude() -> Mapping[str, Term]:
     return {
         **{builtin.name: builtin for builtin in builtins},
         **{dtype.value: TypeName(scalar(dtype)) for dtype in DType},
-        **{marker.value: marker for marker in (Marker.TENSOR, Marker.LIST, Marker.INDEX)},
+        **{marker.value: marker for marker in (Marker.TENSOR, Marker.LIST, Marker.INDEX, Marker.WIDE)},
         "inf": Literal(math.inf),
     }

@@ -135,8 +135,8 @@ def element(form: SExpr) -> Element:
     match split(form):
         case "index", [bound]:
             return Index(dim(bound))
-        case "float", [variable]:
-            return ElementVariable(name(variable))
+        case "float" | "wide" as head, [variable]:
+            return ElementVariable(name(variable), wide=head == "wide")
         case _ if isinstance(form, Symbol) and form.text in (dtype.value for dtype in DType):
             return DType(form.text)
         case _:

@@ -215,8 +215,8 @@ def _element(element: Element) -> SExpr:
             return Symbol(element.value)
         case Index(bound):
             return _form("index", _dim(bound))
-        case ElementVariable(name):
-            return _form("float", _name(name))
+        case ElementVariable(name, wide):
+            return _form("wide" if wide else "float", _name(name))
 
 
 def _axis(axis: Dim | Pack) -> SExpr:

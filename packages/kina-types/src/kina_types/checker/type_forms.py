@@ -8,6 +8,7 @@ from typing import assert_never
 from kina_smt import Dim
 from kina_syntax import ast
 from kina_types.checker import conversion, declarations, expressions, integers, nodes, shapes
+from kina_types.checker.builtins import table
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import Scope
 from kina_types.checker.terms import (
@@ -42,12 +43,14 @@ from kina_types.core.types import (
     TupleType,
     Type,
     TypeVariable,
+    widened,
 )
 
 _FORMS = {
     Marker.TENSOR: "Tensor[f32, [N, D]]",
     Marker.LIST: "List[f32[D], L]",
     Marker.INDEX: "Index[V]",
+    Marker.WIDE: "Wide[T]",
 }
 
 
@@ -87,7 +90,17 @@ def is_former(term: Term) -> bool:
     return isinstance(term, TypeName) or (isinstance(term, Marker) and term in _FORMS)
 
 
+def unhidden(operand: Operand) -> Operand:
+    """Where a type may stand, a function does not hide the builtin type whose name it has, as `f16` might."""
+    if isinstance(operand.term, Declared) and isinstance(operand.term.item.node, ast.Function):
+        builtin = table.prelude().get(operand.term.item.node.name)
+        if builtin is not None and is_former(builtin):
+            return operand.holding(builtin)
+    return operand
+
+
 def as_type(scope: Scope, operand: Operand) -> Type:
+    operand = unhidden(operand)
     scope, term = scope.at(operand.span), operand.term
     if isinstance(term, TypeName):
         return term.type
@@ -117,6 +130,8 @@ def applied(scope: Scope, former: Operand, arguments: Sequence[Operand]) -> Type
             return ListType(as_type(scope, item), integers.natural(scope, length, "a length"))
         case (Marker.INDEX, [bound]):
             return scalar(Index(integers.natural(scope, bound, "a bound")))
+        case (Marker.WIDE, [element]):
+            return scalar(widened(as_element(scope, element)))
         case (Declared(item), _):
             return _instance(scope, item, arguments)
         case _:
