@@ -48,16 +48,6 @@ def to_llvm(program: ir.Program) -> str:
     return "\n\n".join([*bodies, *module.globals.values(), attributes]) + "\n"
 
 
-def conversion(source: Scalar, result: Scalar) -> str:
-    """The LLVM instruction for `convert`."""
-    wider = result.bits > source.bits
-    if source.is_float:
-        return ("fpext" if wider else "fptrunc") if result.is_float else "fptosi"
-    if source is Scalar.I1:
-        return "uitofp" if result.is_float else "zext"
-    return "sitofp" if result.is_float else "sext" if wider else "trunc"
-
-
 def _type(type_: Type) -> str:
     scalar = _FLOAT_NAMES.get(type_.scalar, type_.scalar.value)
     return scalar if type_.lanes == 1 else f"<{type_.lanes} x {scalar}>"
@@ -223,7 +213,7 @@ class _Function:
             case "select":
                 return f"select {_typed(*operands)}"
             case "convert":
-                return f"{conversion(first.type.scalar, result.scalar)} {_typed(first)} to {type_}"
+                return f"{ir.conversion(first.type.scalar, result.scalar)} {_typed(first)} to {type_}"
             case "splat":
                 one = self._temporary(f"insertelement {type_} poison, {_typed(first)}, i32 0")
                 return f"shufflevector {type_} {one}, {type_} poison, <{result.lanes} x i32> zeroinitializer"

@@ -260,6 +260,16 @@ class Program:
         return show_program(self)
 
 
+def conversion(source: Scalar, result: Scalar) -> str:
+    """What `convert` does between two types, in the name that LLVM gives it."""
+    wider = result.bits > source.bits
+    if source.is_float:
+        return ("fpext" if wider else "fptrunc") if result.is_float else "fptosi"
+    if source is Scalar.I1:
+        return "uitofp" if result.is_float else "zext"
+    return "sitofp" if result.is_float else "sext" if wider else "trunc"
+
+
 def regions(op: Op) -> tuple[Region, ...]:
     match op:
         case For(body):

@@ -1,0 +1,1 @@
+"""Kina's ahead-of-time back end: textual MLIR, compiled and linked by a pinned toolchain."""
