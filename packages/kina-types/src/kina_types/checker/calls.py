@@ -28,8 +28,10 @@ from kina_types.checker.units import Item, Parameter, Signature
 from kina_types.core import ops
 from kina_types.core.ir import Kind, Value
 from kina_types.core.substitute import Substitution, free_variables
-from kina_types.core.types import Argument, FunctionType, StructType, TensorType, TupleType
+from kina_types.core.types import Argument, ElementVariable, FunctionType, StructType, TensorType, TupleType
 
+# The expressions that can use knowing what type is asked of them.
+_HINTED = (ast.Call, ast.If, ast.ListLiteral, ast.Tuple)
 # What other libraries call the parameters of builtins.
 _HABITS = {"dim": "axis", "dims": "axis", "axes": "perm", "keepdim": "keepdims"}
 
@@ -88,17 +90,17 @@ def call(scope: Scope, node: ast.Call, expected: Expected | None) -> Term:
 
 
 def _elaborate_arguments(scope: Scope, node: ast.Call, signature: Signature | None) -> list[Operand]:
-    """In the order written. An argument is told its parameter's type once the earlier ones determine it."""
+    """In the order written. Each is told as much of its parameter's type as the earlier ones determine."""
     nodes = [*node.arguments, *(keyword.value for keyword in node.keywords)]
-    if signature is None or not any(isinstance(each, ast.Call | ast.If | ast.ListLiteral) for each in nodes):
+    if signature is None or not any(isinstance(each, _HINTED) for each in nodes):
         return [expressions.maybe(scope, each) for each in nodes]
     types = {parameter.name: parameter.type for parameter in signature.parameters}
     patterns = [*types.values(), *[None] * len(node.arguments)][: len(node.arguments)]
     patterns += [types.get(keyword.name) for keyword in node.keywords]
     inference, operands = Inference(scope, signature.generics, {}), []
     for each, pattern in zip(nodes, patterns, strict=True):
-        hint = inference.instance(pattern) if pattern else None
-        operands.append(expressions.maybe(scope, each, Expected(hint) if hint else None))
+        hint = inference.hint(pattern) if pattern and isinstance(each, _HINTED) else None
+        operands.append(expressions.maybe(scope, each, hint))
         if pattern:
             inference.match(pattern, operands[-1])
     return operands
@@ -139,7 +141,8 @@ def _builtin(scope: Scope, builtin: Builtin, arguments: Arguments, expected: Exp
     operands = [*(given.get(name) for name in names), *rest]
     if builtin.hinted:
         hint = expected.type.element if expected and isinstance(expected.type, TensorType) else None
-        return builtin.rule(scope, *operands, hint=hint if expected and not expected.binds else None)
+        is_open = isinstance(hint, ElementVariable) and expected and hint.name in expected.binds
+        return builtin.rule(scope, *operands, hint=None if is_open else hint)
     return builtin.rule(scope, *operands)
 
 

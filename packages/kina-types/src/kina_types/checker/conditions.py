@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import TypeAlias
 
 from kina_smt import TRUE, Dim, Fact
@@ -16,6 +16,7 @@ from kina_types.checker.terms import (
     Condition,
     Dimension,
     Guard,
+    ListOf,
     Literal,
     Operand,
     Term,
@@ -25,7 +26,7 @@ from kina_types.checker.terms import (
 )
 from kina_types.core import ops
 from kina_types.core.ir import Block, Statement, Value
-from kina_types.core.types import DType, TensorType, Type
+from kina_types.core.types import DType, Pack, TensorType, Type
 
 Test: TypeAlias = Condition | Guard
 
@@ -74,9 +75,11 @@ def establish(scope: Scope, fact: Fact) -> None:
         scope.assume(fact)
 
 
-def branch(scope: Scope, test: Test | None, truth: bool) -> Scope:
-    """The block that runs when the test has this outcome."""
+def branch(scope: Scope, test: Test | None, truth: bool, *, repeats: bool = False) -> Scope:
+    """The block that runs when the test has this outcome. Unless it repeats, no `var` has changed since."""
     inner = scope.nested()
+    if not repeats:
+        inner.body.loaded.update(scope.body.loaded)
     if test is None:
         inner.body.doubtful = True
     elif isinstance(test, Condition):
@@ -117,12 +120,26 @@ def compare(scope: Scope, node: ast.Compare) -> Term:
             return _divisibility(scope, left, op)
     operands = expressions.operands(scope, node.operands)
     first, *rest = (
-        Operand(elementwise.apply(scope, _FUNCTIONS[op], pair, f"`{op}`"), node.span)
+        Operand(_compared(scope, op, *pair), node.span)
         for op, pair in zip(node.operators, pairwise(operands), strict=True)
     )
     for operand in rest:
         first = _and_then(scope, first, operand)
     return first.term
+
+
+def _compared(scope: Scope, op: str, left: Operand, right: Operand) -> Term:
+    """One comparison. Two shapes of the same rank are equal if all their sizes are."""
+    match left.term, right.term:
+        case (ListOf(ours), ListOf(theirs)) if op in ("==", "!=") and len(ours) == len(theirs):
+            pairs = [(one, other) for one, other in zip(ours, theirs, strict=True) if one != other]
+            sizes = [
+                (a.dim, b.dim) for a, b in pairs if isinstance(a, Dimension) and isinstance(b, Dimension)
+            ]
+            if len(sizes) == len(pairs) and all(isinstance(axis, Dimension | Pack) for axis in ours):
+                fact = facts.both(*starmap(facts.equal, sizes))
+                return Condition(fact if op == "==" else facts.opposite(fact))
+    return elementwise.apply(scope, _FUNCTIONS[op], (left, right), f"`{op}`")
 
 
 def _and_then(scope: Scope, left: Operand, right: Operand) -> Operand:
@@ -139,9 +156,7 @@ def _divisibility(scope: Scope, node: ast.Binary, op: str) -> Term:
                 fact = facts.both(facts.at_least(divisor, 1), fact)
             return Condition(fact if op == "==" else facts.opposite(fact))
     remainder = Operand(elementwise.apply(scope, "remainder", operands, "`%`"), node.span)
-    return elementwise.apply(
-        scope, _FUNCTIONS[op], (remainder, remainder.holding(Dimension(facts.ZERO))), f"`{op}`"
-    )
+    return _compared(scope, op, remainder, remainder.holding(Dimension(facts.ZERO)))
 
 
 def negation(scope: Scope, operand: Operand) -> Term:

@@ -43,7 +43,7 @@ from kina_types.checker.terms import (
 )
 from kina_types.core import ops
 from kina_types.core.ir import Value
-from kina_types.core.types import CellType, ListType, TupleType
+from kina_types.core.types import ListType, TupleType
 
 _OPERATORS: Mapping[str, ops.Elementwise] = {
     "+": "add",
@@ -188,8 +188,8 @@ def _lookup(scope: Scope, name: str) -> Term:
 
 def _mention(scope: Scope, term: Term) -> Term:
     match term:
-        case Variable(Value(_, CellType(content)) as cell):
-            return scope.emit(ops.Load(), (cell,), content)
+        case Variable(cell):
+            return scope.load(cell)
         case Declared(item) if isinstance(item.node, ast.Const):
             return declarations.constant(scope, item)
         case Declared(item) if isinstance(item.node, ast.Alias) and not item.node.generics:

@@ -7,10 +7,12 @@ soundness does not rest on it.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import starmap
+from math import isqrt
 
-from kina_smt import Compare, Dim, Fact, isolate, maximum
-from kina_types.checker import conversion, facts, shapes
+from kina_smt import Compare, Dim, Fact, Quotient, isolate, maximum
+from kina_types.checker import conversion, facts, shapes, type_forms
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import Scope
 from kina_types.checker.terms import (
@@ -42,7 +44,7 @@ from kina_types.core.types import (
     TypeVariable,
 )
 
-_UNKNOWN = "?"  # No dimension of a program has this name.
+_UNKNOWN = "?"  # No name in a program starts with this.
 
 
 class Inference:
@@ -67,6 +69,19 @@ class Inference:
         if self.open and not self.open.isdisjoint(free_variables(pattern)):
             return None
         return Substitution(self.solved).type(pattern)
+
+    def hint(self, pattern: Type) -> Expected:
+        """What is known so far of the type that a term should have."""
+        blanks = {
+            generic.name: replace(generic, name=_UNKNOWN + generic.name)
+            for generic in self._unknowns
+            if generic.name in self.open
+        }
+        arguments = {name: type_forms.own_argument(blank) for name, blank in blanks.items()}
+        type_ = Substitution({**self.solved, **arguments}).type(pattern)
+        return Expected(
+            type_, None, tuple(sorted(free_variables(type_) & {each.name for each in blanks.values()}))
+        )
 
     def bind(self, name: str, argument: Argument) -> None:
         if name in self.open:
@@ -191,7 +206,16 @@ class Inference:
         for fact in stated if self.open else ():
             if isinstance(fact, Compare) and fact.op == "==":
                 self._equations.append((fact.left - fact.right, facts.ZERO, None))
+        # Given `D % H == 0`, the equation `D // H == n` says that `D == n * H`.
+        for pattern, actual, source in list(self._equations) if self.open else ():
+            atom = pattern.atom
+            if isinstance(atom, Quotient) and facts.equal(atom.left % atom.right, facts.ZERO) in stated:
+                divisor = self._known(atom.right)
+                self._equations += [(atom.left, actual * divisor, source)] if divisor else []
         self._solve_equations()
+
+    def _known(self, pattern: Dim) -> Dim | None:
+        return Substitution(self.solved).dim(pattern) if self.open.isdisjoint(pattern.variables) else None
 
     def _solve_equations(self) -> None:
         progress = True
@@ -203,7 +227,7 @@ class Inference:
                     continue
                 (name,) = missing
                 known = Substitution({**self.solved, name: Dim.var(_UNKNOWN)}).dim(pattern)
-                candidate = isolate(known - actual, _UNKNOWN)
+                candidate = isolate(known - actual, _UNKNOWN) or _square_root(known, actual)
                 if candidate is not None:
                     self.bind(name, self._scope.unit.run.solver.simplify(self._scope.body.facts, candidate))
                     self.computed[name] = source or (TupleType(()), Operand(TupleOf(()), self._scope.span))
@@ -250,6 +274,14 @@ class Inference:
         scope.demand(
             facts.at_least(dim, 0), Code.MISMATCH, title, label, lambda at: f"{name} would be {at(dim)}"
         )
+
+
+def _square_root(pattern: Dim, actual: Dim) -> Dim | None:
+    """The unknown, if the pattern is its square and the actual is plainly a square too."""
+    if pattern != Dim.var(_UNKNOWN) * Dim.var(_UNKNOWN) or not actual.natural or len(actual.terms) > 1:
+        return None
+    root = Dim.from_terms((monomial[::2], isqrt(coefficient)) for monomial, coefficient in actual.terms)
+    return root if root * root == actual else None
 
 
 def fulfil(scope: Scope, operand: Operand, expected: Expected) -> tuple[Value, tuple[Dim, ...]]:

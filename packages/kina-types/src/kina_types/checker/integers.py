@@ -150,8 +150,8 @@ def positive(scope: Scope, operand: Operand, role: str) -> Dim:
     return dim
 
 
-def bounds(scope: Scope, term: Term, seen: dict[Value, Range], depth: int = 0) -> Range:
-    """The range of the elements of an integer term."""
+def _bounds(scope: Scope, term: Term, given: Fact, seen: dict[Value, Range], depth: int = 0) -> Range:
+    """The range of the elements of an integer term, where `given` holds."""
     dim = exactly(scope, term)
     if dim is not None or not isinstance(term, Value):
         return dim, dim
@@ -160,8 +160,10 @@ def bounds(scope: Scope, term: Term, seen: dict[Value, Range], depth: int = 0) -
         return facts.ZERO, element.bound - 1
     if term not in seen:
         origin = scope.frame.origins.get(term) if depth < _DEEPEST_ORIGIN else None
-        ranges = [bounds(scope, operand, seen, depth + 1) for operand in origin.operands] if origin else []
-        seen[term] = _combined(scope, origin.function, ranges) if origin else (None, None)
+        ranges = (
+            [_bounds(scope, operand, given, seen, depth + 1) for operand in origin.operands] if origin else []
+        )
+        seen[term] = _combined(scope.nested(given), origin.function, ranges) if origin else (None, None)
     return seen[term]
 
 
@@ -243,14 +245,14 @@ def as_indices(scope: Scope, operand: Operand, bound: Dim) -> Value:
                 lambda at: f"the index may be {at(element.bound) - 1} and must be under {at(bound)}",
             )
             return value
-    low, high = bounds(scope, value, {})
+    # Where there is no element, there is none out of bounds.
+    occupied = facts.both(*(facts.at_least(extent(axis), 1) for axis in shape))
+    low, high = _bounds(scope, value, occupied, {})
     if low is None or high is None:
         help = f"`as_index({operand.text}, {bound})` checks it at run time"
-        if scope.frame.origins.get(value) is None and isinstance(scope.names.get(operand.text), Value):
+        if value not in scope.frame.origins and operand.text in scope.names:
             help += f"; or declare it as Index[{bound}]"
         title = "an index must be proved in bounds"
         scope.at(operand.span).refuse(Code.NOT_INDEX, title, operand.label, help)
-    # Where there is no element, there is none out of bounds.
-    occupied = scope.nested(*(facts.at_least(extent(axis), 1) for axis in shape))
-    demand_within(occupied, operand, low, high, bound)
+    demand_within(scope.nested(occupied), operand, low, high, bound)
     return scope.emit(ops.AsIndex(), (value,), result)

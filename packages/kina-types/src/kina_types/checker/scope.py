@@ -19,7 +19,7 @@ from kina_types.checker.units import Unit
 from kina_types.core import ops
 from kina_types.core.ir import Block, Kind, Statement, Value
 from kina_types.core.substitute import components, free_variables
-from kina_types.core.types import Index, TensorType, Type
+from kina_types.core.types import CellType, Index, TensorType, Type
 
 # Says in words what goes wrong at a counterexample, given a way to evaluate dimensions there.
 Evaluate: TypeAlias = Callable[[Dim], int]
@@ -55,6 +55,7 @@ class Frame:
 
     A local dimension is `i'1` in core, unique in the declaration; `spellings` has what the user calls it.
     `uses` has the places where the closures and defaults now being checked are used, outermost first.
+    `changes` counts the statements so far that may write to a `var`.
     An obligation whose code is `granted` is not proved: it becomes a fact of the declaration.
     """
 
@@ -66,6 +67,7 @@ class Frame:
     unchecked: dict[int, tuple[Closure, Scope] | None] = field(default_factory=dict)
     uses: list[Span] = field(default_factory=list)
     expansions: int = 0
+    changes: int = 0
     granted: tuple[Code, ...] = ()
     parameters: tuple[str, ...] = ()
 
@@ -75,6 +77,7 @@ class Body:
     """A core block under construction. `bound` has the dimensions that it introduces.
 
     `measured` has the dimension that a scalar equals, and `masks` the positions at which a mask is true.
+    `loaded` has what a cell was last seen to hold, and after how many of the frame's `changes`.
 
     It is `doubtful` once an error has lost facts that the user meant it to have; then nothing is demanded of
     its dimensions. `indices` are the named `Index` scalars in sight, each a witness that its bound is not 0.
@@ -83,6 +86,7 @@ class Body:
     facts: list[Fact] = field(default_factory=list)
     measured: dict[Value, Dim] = field(default_factory=dict)
     masks: dict[Value, Value] = field(default_factory=dict)
+    loaded: dict[Value, tuple[Value, int]] = field(default_factory=dict)
     indices: list[Value] = field(default_factory=list)
     doubtful: bool = False
     statements: list[Statement] = field(default_factory=list)
@@ -110,7 +114,12 @@ class Scope:
         """A new block inside this one."""
         outer = self.body
         body = Body(
-            list(outer.facts), dict(outer.measured), dict(outer.masks), list(outer.indices), outer.doubtful
+            list(outer.facts),
+            dict(outer.measured),
+            dict(outer.masks),
+            {},
+            list(outer.indices),
+            outer.doubtful,
         )
         inner = Scope(self.unit, self.frame, body, dict(self.names), self.span)
         inner.assume(*known)
@@ -144,9 +153,7 @@ class Scope:
         promises: Sequence[Fact] = (),
     ) -> tuple[Value, ...]:
         values = tuple(Value("", type_) for type_ in results)
-        self.body.statements.append(
-            Statement(op, tuple(operands), values, self.span, tuple(binds), tuple(promises))
-        )
+        self._append(Statement(op, tuple(operands), values, self.span, tuple(binds), tuple(promises)))
         self.body.bound.extend(binds)
         self.assume(*promises)
         return values
@@ -154,7 +161,20 @@ class Scope:
     def emit(self, op: ops.Op, operands: Sequence[Value], result: Type, name: str = "") -> Value:
         """Performs an operation that has one result and binds nothing."""
         value = Value(name, result)
-        self.body.statements.append(Statement(op, tuple(operands), (value,), self.span))
+        self._append(Statement(op, tuple(operands), (value,), self.span))
+        return value
+
+    def _append(self, statement: Statement) -> None:
+        self.body.statements.append(statement)
+        self.frame.changes += isinstance(statement.op, ops.Store | ops.Apply | ops.Call)
+
+    def load(self, cell: Value) -> Value:
+        """What a `var` holds: one value until it may have changed, so that what a test shows of it lasts."""
+        assert isinstance(cell.type, CellType)
+        value, changes = self.body.loaded.get(cell, (None, 0))
+        if value is None or changes != self.frame.changes:
+            value = self.emit(ops.Load(), (cell,), cell.type.content, cell.name)
+            self.body.loaded[cell] = (value, self.frame.changes)
         return value
 
     def finish(
@@ -167,7 +187,7 @@ class Scope:
         if value in self.body.measured:
             return self.body.measured[value]
         named = (name for name, term in self.names.items() if term is value)
-        name = self.fresh(next(named, None) or spelling or "n", is_position=True)
+        name = self.fresh(next(named, None) or value.name or spelling or "n", is_position=True)
         element, promises = element_of(value), []
         if isinstance(element, Index):
             promises.append(facts.below(Dim.var(name), element.bound))

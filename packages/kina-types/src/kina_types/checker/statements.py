@@ -232,7 +232,7 @@ class _Place:
 
     def _wholes(self, depth: int | None = None) -> list[Value]:
         """What the `var` holds now, and each part of it along the path."""
-        values = [self._scope.emit(ops.Load(), (self._cell,), self._content())]
+        values = [self._scope.load(self._cell)]
         for part in self._path[:depth]:
             values.append(indexing.read(self._scope, values[-1], part))
         return values
@@ -262,7 +262,7 @@ class _Place:
 
 def _for(scope: Scope, node: ast.For) -> None:
     if scope.attempt(lambda: _loop(scope, node)) is None:
-        inner = conditions.branch(scope, None, True)
+        inner = conditions.branch(scope, None, True, repeats=True)
         bind(inner, node.pattern, Operand(FAILED, node.span))
         expressions.elaborate(inner, node.body, DISCARDED)
 
@@ -348,7 +348,7 @@ def _while(scope: Scope, node: ast.While) -> None:
         value = conversion.value(head, Operand(test, node.condition.span))
         learnt = conditions.outside(head, conditions.known(test, True))
         guard = Guard(value, learnt, learnt)
-    inner = conditions.branch(scope, guard, True)
+    inner = conditions.branch(scope, guard, True, repeats=True)
     expressions.elaborate(inner, node.body, DISCARDED)
     if guard is not None:
         scope.perform(ops.While(head.finish([guard.value]), inner.finish()))
