@@ -6,7 +6,18 @@ from hw_support import HOST, SCHEDULES, compiled, normal, whole
 
 BATCHED = "fn f[B, M, K, N](a: f32[B, M, K], b: f32[B, K, N]) { a @ b }"
 # Around the edges of a vector, a register tile, a strip and each cache block.
-EDGES = [(1, 1, 1), (5, 3, 7), (6, 8, 16), (13, 191, 17), (49, 193, 65), (11, 400, 257), (530, 9, 515)]
+EDGES = [
+    (16, 1030, 300),
+    (2, 2100, 4200),
+    (17, 5, 9),
+    (1, 1, 1),
+    (5, 3, 7),
+    (6, 8, 16),
+    (13, 191, 17),
+    (49, 193, 65),
+    (11, 400, 257),
+    (530, 9, 515),
+]
 
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
@@ -36,7 +47,7 @@ def test_transposed_operands_and_result(schedule):
 @pytest.mark.parametrize("dtype", ["u8", "i32", "i64", "f16", "bf16", "f64"])
 def test_element_types(dtype):
     product = compiled(f"fn f[M, K, N](a: {dtype}[M, K], b: {dtype}[N, K]) {{ a @ transpose(b) }}")
-    for m, k, n in EDGES[:6]:
+    for m, k, n in EDGES[2:9]:
         product.agrees(whole(m, k, dtype=dtype), whole(n, k, dtype=dtype, seed=1))
 
 
@@ -45,7 +56,7 @@ def test_epilogue_and_widening_are_fused():
       r + maximum(x @ f32(w) + b, 0.0)
     }""")
     assert layer.program.kernel_count == 1
-    for m, k, n in [(3, 0, 5), *EDGES[:6]]:
+    for m, k, n in [(3, 0, 5), *EDGES[2:9]]:
         layer.agrees(whole(2, m, k), whole(k, n, dtype="bf16"), whole(n), whole(2, m, n))
 
 
@@ -65,6 +76,27 @@ def test_convolution_needs_no_copy_of_its_windows():
     assert convolution.program.kernel_count == 2
     for b, c, o, h, w in [(1, 1, 1, 3, 3), (2, 25, 7, 21, 30), (0, 2, 2, 4, 4)]:
         convolution.agrees(whole(b, c, h, w), whole(o, c, 3, 3))
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_vectors_on_either_side(schedule):
+    source = """fn f[H, K, N](v: f32[K], w: bf16[K, N], u: f32[N, K], q: f32[H, K], keys: f32[H, N, K]) {
+      (v @ f32(w), abs(u) @ v + 1.0, einsum("hk,hnk->hn", q, keys))
+    }"""
+    products = compiled(source, SCHEDULES[schedule])
+    assert products.program.kernel_count == 3
+    for _, k, n in [(0, 0, 3), (0, 3, 0), *EDGES]:
+        products.agrees(whole(k), whole(k, n, dtype="bf16"), whole(n, k), whole(2, k), whole(2, n, k))
+
+
+def test_pairwise_sums_are_tiled_like_products():
+    pairwise = compiled("""fn f[M, K, N](a: f32[M, K], b: f32[N, K]) {
+      let (x, y) = (a[:, None, :], b[None, :, :])
+      (sum((x - y) ** 2, -1), sum(abs(y - x) * 2.0, -1) + 1.0, sum(x * y, -1))
+    }""")
+    assert str(pairwise.program).count("\nkernel contraction") == pairwise.program.kernel_count == 3
+    for m, k, n in [(3, 0, 2), *EDGES[2:8]]:
+        pairwise.agrees(whole(m, k), whole(n, k, seed=1))
 
 
 def test_bits_do_not_depend_on_threads():

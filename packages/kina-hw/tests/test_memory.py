@@ -40,10 +40,10 @@ def test_values_never_alias(body):
         function.agrees(x)
 
 
-def test_a_chain_keeps_two_buffers():
+def test_a_chain_works_in_place():
     chain = compiled("fn f[N](x: f32[N]) { var y = x; " + "y = cumsum(y, 0) * 0.0 + 1.0; " * 10 + "y }")
     chain.agrees(whole(1000))
-    assert chain.peak == 2 * 4000
+    assert chain.peak == 4000
 
 
 def test_recursion_releases_what_it_makes():

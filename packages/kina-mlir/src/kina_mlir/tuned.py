@@ -27,6 +27,7 @@ LOWERING = (
 )
 
 _POINTER = "!llvm.ptr"
+_UNALIGNED = "{alignment = 1 : i32}"
 
 # For each primitive, the operation on integers and the one on floats.
 _ARITHMETIC = {
@@ -152,7 +153,8 @@ class _Function:
         else:
             head = f"func.func private @{function.name}"
             attributes = f"llvm.linkage = #llvm.linkage<internal>, {module.attributes}"
-        head += f"({_declared(function.body.parameters)}){' -> i32' if host else ''} attributes {{{attributes}}} {{"
+        head += f"({_declared(function.body.parameters)}){' -> i32' if host else ''}"
+        head += f" attributes {{{attributes}}} {{"
         constants = [f"  {name} = arith.constant {literal}" for literal, name in self.constants.items()]
         return "\n".join([head, *constants, *self.frame, *self.lines, "}"])
 
@@ -185,8 +187,9 @@ class _Function:
 
     def _service(self, field: CallField, call: Operand, names: str, types: str, result: str = "()") -> str:
         word = self._word(self._name(call), field.value)
+        signature = f"{_POINTER}, ({_POINTER}, {types}) -> {result}"
         function = self._temporary(f"llvm.load {word} : {_POINTER} -> {_POINTER}")
-        return f"llvm.call {function}({self._name(call)}, {names}) : {_POINTER}, ({_POINTER}, {types}) -> {result}"
+        return f"llvm.call {function}({self._name(call)}, {names}) : {signature}"
 
     def _stack(self, byte_count: int) -> str:
         size = self._constant(f"{byte_count} : i64")
@@ -214,7 +217,8 @@ class _Function:
                 return self._compute(primitive, operands, result)
             case ir.Shuffle((lane,)):
                 source, lane = divmod(lane, operands[0].type.lanes)
-                return f"vector.extract {self._name(operands[source])}[{lane}] : {type_} from {_types(operands[:1])}"
+                vector = operands[source]
+                return f"vector.extract {self._name(vector)}[{lane}] : {type_} from {_type(vector.type)}"
             case ir.Shuffle(lanes):
                 return f"vector.shuffle {self._names(operands)} {list(lanes)} : {_types(operands)}"
             case ir.Library(name):
@@ -230,7 +234,7 @@ class _Function:
                     self._name(ir.Immediate(0, result)),
                 )
                 types = f"({address_type}, {_type(Type(Scalar.I1, result.lanes))}, {type_}) -> {type_}"
-                return f"llvm.intr.masked.{kind} {address}, {mask}, {zeros} {{alignment = 1 : i32}} : {types}"
+                return f"llvm.intr.masked.{kind} {address}, {mask}, {zeros} {_UNALIGNED} : {types}"
             case ir.Data(content):
                 return f"llvm.mlir.addressof {self.module.data(content)} : {_POINTER}"
             case _:
@@ -284,9 +288,7 @@ class _Function:
                 if mask:
                     kind = "store" if address_type == _POINTER else "scatter"
                     types = f"{_type(type_)}, {_type(Type(Scalar.I1, type_.lanes))} into {address_type}"
-                    self._line(
-                        f"llvm.intr.masked.{kind} {value}, {address}, {mask} {{alignment = 1 : i32}} : {types}"
-                    )
+                    self._line(f"llvm.intr.masked.{kind} {value}, {address}, {mask} {_UNALIGNED} : {types}")
                 else:
                     self._line(
                         f"llvm.store {value}, {address} {{alignment = 1 : i64}} : {_type(type_)}, {_POINTER}"

@@ -154,7 +154,7 @@ class _Host:
                 needs = kernels.interface(kernel, self.builder.target)
                 for count in needs.counts:
                     self.dims.value(count)
-                sizes = [needs.contraction.scratch_bytes] if needs.contraction else []
+                sizes = [needs.scratch_bytes] if needs.contraction else []
                 scratch = [self._allocate(tasks.thread_count(self.call) * size) for size in sizes]
                 buffers, dims = (
                     [self.values[output], *scratch],

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from kina_hw.codegen.contraction import Contraction, emit_contraction, find_contraction
+from kina_hw.codegen import blocked, thin
 from kina_hw.codegen.loops import emit_loops
+from kina_hw.codegen.products import Contraction, find_contraction
 from kina_hw.codegen.scope import Scope
 from kina_hw.plan.expressions import LOOKUP_PREFIX, LOOP_PREFIX, Expr, Fold, Nest, Position, nodes, volume
 from kina_hw.plan.steps import Kernel
@@ -26,6 +27,7 @@ class Interface:
     atoms: tuple[Atom, ...]
     counts: tuple[Dim, ...]
     contraction: Contraction | None
+    scratch_bytes: int
 
 
 def atoms_of(roots: Sequence[Expr], nests: Sequence[Nest] = ()) -> tuple[Atom, ...]:
@@ -42,7 +44,27 @@ def interface(kernel: Kernel, target: Target) -> Interface:
     roots = [kernel.position, kernel.value]
     nests = [kernel.loops, *[node.loops for node in nodes(roots) if isinstance(node, Fold)]]
     nests += [(kernel.scan,)] if kernel.scan else []
-    return Interface(atoms_of(roots, nests), tuple(map(volume, nests)), find_contraction(kernel, target))
+    contraction, scratch = find_contraction(kernel), 0
+    if contraction:
+        scratch = max(blocked.scratch_bytes(contraction, target), thin.scratch_bytes(contraction))
+    return Interface(atoms_of(roots, nests), tuple(map(volume, nests)), contraction, scratch)
+
+
+def _emit_contraction(
+    scope: Scope, call: Term, contraction: Contraction, output: Term, scratch: Term
+) -> None:
+    """Where the number of rows is not known, both schedules are there to choose from."""
+    rows, most = scope.dim(volume(contraction.rows)), thin.most_rows(contraction)
+    arguments = (scope, call, contraction, output, scratch)
+    if most is None:
+        blocked.emit(*arguments)
+    elif rows.constant is not None:
+        (thin if rows.constant <= most else blocked).emit(*arguments)
+    else:
+        with scope.builder.when(rows <= most):
+            thin.emit(*arguments)
+        with scope.builder.when(rows > most):
+            blocked.emit(*arguments)
 
 
 def call_kernel(
@@ -63,7 +85,7 @@ def call_kernel(
         atoms = dict(zip(needs.atoms, rest[len(buffers) + len(inputs) :], strict=True))
         scope = Scope(builder, rest[len(buffers) :], atoms, {})
         if needs.contraction:
-            emit_contraction(scope, call, needs.contraction, output, *scratch)
+            _emit_contraction(scope, call, needs.contraction, output, *scratch)
         else:
             emit_loops(scope, call, kernel, output, fresh)
 

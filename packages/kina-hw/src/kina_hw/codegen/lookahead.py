@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kina_hw.codegen.products import Interval
 from kina_hw.codegen.scope import Scope
 from kina_hw.plan.expressions import Expr, Nest, Position, Read, nodes
 from kina_hw.tile import ir
@@ -24,14 +25,16 @@ _AT_ONCE = 4
 LIST_BYTES = _CAPACITY * 8 + LINE
 _FRACTION_BITS = 16
 
-Interval = tuple[Term, Term]
-
 
 @dataclass(frozen=True, slots=True)
 class Stream:
     buffer: Term
     dtype: DType
     position: Position
+
+    def pointer(self, scope: Scope) -> Term:
+        """For a position with no lookups."""
+        return self.buffer.offset(scope.dim(self.position.offset) * self.dtype.bytes)
 
 
 def reads(scope: Scope, value: Expr, without: Expr | None = None) -> list[Stream]:
@@ -57,7 +60,7 @@ class Lookahead:
                 continue
             with builder.range(*rows, carry=[count]) as row:
                 corner = scope.inside({**scope.coordinates(outer, row), inner: columns[0]})
-                first = stream.buffer.address() + corner.dim(position.offset) * stream.dtype.bytes
+                first = stream.pointer(corner).address()
                 length = (first & (LINE - 1)) + (columns[1] - columns[0]) * stream.dtype.bytes
                 lines = length.ceil_div(LINE).at_most(_CAPACITY - count.value)
                 with builder.range(0, lines, _AT_ONCE) as line:

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kina_hw.codegen.lookahead import LINE, LIST_BYTES, Cursor, Lookahead
+from kina_hw.codegen.scope import Scope
+from kina_hw.plan.expressions import Fold
 from kina_hw.targets import Target
 from kina_hw.tile import ir
 from kina_hw.tile.builder import Variable
@@ -96,10 +98,13 @@ class Blocking:
 
 
 def multiply(
-    blocking: Blocking, operands: Sequence[Term], sizes: Sequence[Term], accumulate: Term, ahead: Lookahead
+    blocking: Blocking, step: Fold, operands: Sequence[Term], sizes: Sequence[Term], ahead: Lookahead
 ) -> None:
-    """Multiplies a strip by the right block, into the sums. The sizes are rows, columns and depth."""
-    builder = accumulate.builder
+    """Multiplies a strip by the right block, into the sums.
+
+    The sizes are the rows, columns and depth, then whether to add to the sums rather than replace them.
+    """
+    builder = ahead.builder
 
     def body(parameters: list[Term]) -> None:
         left, right, sums, rows, columns, depth, accumulate, addresses, count = parameters
@@ -119,6 +124,7 @@ def multiply(
                         own_sums = sums.offset((row * blocking.sums_stride + column) * blocking.size)
                         _tile(
                             blocking,
+                            step,
                             (height, vectors),
                             (own_left, panel, own_sums),
                             depth,
@@ -127,12 +133,13 @@ def multiply(
                         )
                     start = stop
 
-    arguments = [*operands, *sizes, accumulate, ahead.addresses, ahead.count.value]
-    builder.call_shared(blocking, "multiply", Role.HELPER, arguments, body)
+    arguments = [*operands, *sizes, ahead.addresses, ahead.count.value]
+    builder.call_shared((blocking, step), "multiply", Role.HELPER, arguments, body)
 
 
 def _tile(
     blocking: Blocking,
+    step: Fold,
     shape: tuple[int, int],
     operands: Sequence[Term],
     depth: Term,
@@ -151,13 +158,15 @@ def _tile(
                 cursor.step()
             lefts = left.offset(k * (depth_stride * blocking.size))
             rights = right.offset(k * (blocking.tile_columns * blocking.size))
-            for step in range(count):
-                first = step * blocking.tile_columns
+            for n in range(count):
+                first = n * blocking.tile_columns
                 loaded = [rights.load(scalar, first + v * lanes, lanes) for v in range(vectors)]
                 for row in range(height):
-                    factor = lefts.load(scalar, row * row_stride + step * depth_stride).splat(lanes)
+                    factor = lefts.load(scalar, row * row_stride + n * depth_stride).splat(lanes)
                     for total, other in zip(tile[row * vectors :], loaded, strict=False):
-                        total.value = factor.fma(other, total.value)
+                        (total.value,) = Scope(builder, (factor, other), {}, {}).accumulate(
+                            step, (total.value,)
+                        )
 
     if shape == (blocking.tile_rows, blocking.tile_vectors):
         for place in places:

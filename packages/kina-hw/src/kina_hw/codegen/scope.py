@@ -76,6 +76,12 @@ class Scope:
                 self.on_computed[1](self, self.known[node])
         return self.known[node]
 
+    def vector(self, node: Expr) -> Term:
+        """The value in every lane, with zeros in those that are masked off."""
+        assert self.lanes
+        value = self.value(node).splat(self.lanes.count)
+        return value if self.lanes.mask is None else self.lanes.mask.select(value, 0)
+
     def _compute(self, node: Expr) -> Term:
         match node:
             case Literal(dtype, number):
@@ -179,9 +185,12 @@ class Scope:
         width: int,
         unroll: int,
         body: Callable[[Scope, Term], None],
+        carry: Sequence[Variable] = (),
     ) -> None:
         """Runs the body on `unroll` vectors at a time while they last, then on single, masked ones."""
-        self._masked(loop, (self._whole(loop, span, width * unroll, body), span[1]), width, body)
+        self._masked(
+            loop, (self._whole(loop, span, width * unroll, body, carry), span[1]), width, body, carry
+        )
 
     def _whole(
         self,
@@ -235,7 +244,13 @@ class Scope:
             state = [Variable(term) for term in monoid.identity(self.builder, width * unroll)]
 
             def step(inner: Scope, i: Term) -> None:
-                assign(state, inner._accumulate(fold, current(state), i, own_lanes))
+                lanes = inner.lanes if own_lanes else None
+                if lanes and monoid.has_position:
+                    i += self.builder.lane_numbers(Scalar.I64, lanes.count)
+                following = inner.accumulate(fold, current(state), i if monoid.has_position else None)
+                if lanes and lanes.mask is not None:
+                    following = tuple(map(lanes.mask.select, following, current(state)))
+                assign(state, following)
 
             if own_lanes:
                 end = scope._whole(last, (start, stop), width * unroll, step, state)
@@ -259,17 +274,10 @@ class Scope:
         state = nest(self, fold.loops, span)
         return monoid.halve(state, 1) if own_lanes else state
 
-    def _accumulate(self, fold: Fold, state: State, i: Term, own_lanes: bool) -> State:
-        """The state after the body's value at iteration i, which with `own_lanes` is that of the first lane."""
-        monoid = Monoid(fold.kind, fold.body.dtype)
+    def accumulate(self, fold: Fold, state: State, position: Term | None = None) -> State:
+        """The state after one more value of the fold's body."""
         if fold.factors:
             left, right = map(self.value, fold.factors)
-            following: State = (left.fma(right, state[0]),)
-        elif monoid.has_position:
-            position = i + self.builder.lane_numbers(Scalar.I64, state[0].lanes) if own_lanes else i
-            following = monoid.merge(state, (self.value(fold.body), position))
-        else:
-            following = monoid.merge(state, (self.value(fold.body),))
-        if own_lanes and self.lanes and self.lanes.mask is not None:
-            return tuple(map(self.lanes.mask.select, following, state))
-        return following
+            return (left.fma(right, state[0]),)
+        found = (self.value(fold.body),) if position is None else (self.value(fold.body), position)
+        return Monoid(fold.kind, fold.body.dtype).merge(state, found)

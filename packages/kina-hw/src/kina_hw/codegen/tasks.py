@@ -16,6 +16,10 @@ def thread_count(call: Term) -> Term:
     return call.load(Scalar.I64, CallField.THREADS.value)
 
 
+def threads_for(call: Term, work: Term) -> Term:
+    return (work < 2 * GRAIN).select(1, thread_count(call))
+
+
 @contextmanager
 def shared(
     call: Term, items: Term, work: Term, multiple: int = 1, most: int = 8

@@ -31,6 +31,8 @@ def _unless_nan(x: Term, result: Term) -> Term:
 
 def floor_divmod(a: Term, b: Term) -> tuple[Term, Term]:
     """The quotient and remainder of integers, for a divisor that is neither 0 nor -1."""
+    if isinstance(known := b.constant, int) and known > 0 and known.bit_count() == 1:
+        return a >> (known.bit_length() - 1), a & (known - 1)
     rest = a % b
     adjust = rest.differs(0) & ((rest ^ b) < 0)
     return a // b - adjust.convert(a.scalar), adjust.select(rest + b, rest)
@@ -38,6 +40,8 @@ def floor_divmod(a: Term, b: Term) -> tuple[Term, Term]:
 
 def _divmod(a: Term, b: Term) -> tuple[Term, Term]:
     if not a.scalar.is_float:
+        if b.constant not in (None, 0, -1):
+            return floor_divmod(a, b)
         # The machine traps on both of these divisors.
         trapping = b.equals(0) | b.equals(-1)
         quotient, rest = floor_divmod(a, trapping.select(1, b))

@@ -6,7 +6,7 @@ Equal expressions are one object, so sharing is found by identity, and a kernel 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -188,10 +188,14 @@ def outer_folds(roots: Iterable[Expr]) -> list[Fold]:
     return [node for node in nodes(roots, lambda node: not isinstance(node, Fold)) if isinstance(node, Fold)]
 
 
-def rewrite(roots: Sequence[Expr], change: Callable[[Expr], Expr]) -> list[Expr]:
+def rewrite(
+    roots: Sequence[Expr], change: Callable[[Expr], Expr], replaced: Mapping[Expr, Expr] | None = None
+) -> list[Expr]:
     """Rebuilds expressions from the leaves up, passing each rebuilt node through `change`."""
-    new: dict[Expr, Expr] = {}
-    for node in nodes(roots):
+    new = dict(replaced or {})
+    for node in nodes(roots, lambda node: node not in new):
+        if node in new:
+            continue
         rebuilt = node
         match node:
             case Position(offset, lookups):

@@ -21,7 +21,6 @@ from kina_hw.plan.expressions import (
     cast,
     loop_names,
     merge_loops,
-    nodes,
     outer_folds,
 )
 from kina_hw.plan.indexing import Indexer, Point, gathered, row_major, sliced
@@ -141,7 +140,7 @@ class _Fuser:
             return
         base = self.storage(base)
         writer, kernel = self._assigning(result, op, parts)
-        if base in writer.inputs and not _reads_only_itself(kernel, writer.inputs.index(base)):
+        if base in writer.inputs and not kernel.may_overwrite(writer.inputs.index(base)):
             # The parts must be complete before the first element of the base changes.
             copies = [ir.Value(part.name, part.type) if is_buffer(part) else part for part in parts]
             for part, copy in zip(parts, copies, strict=True):
@@ -180,14 +179,6 @@ class _Fuser:
         position = writer.position(result, target)
         serial = frozenset(loop.name for loop in loops) - loop_names(position.offset)
         return writer, Kernel(loops, position, value, op.combine == "add", serial)
-
-
-def _reads_only_itself(kernel: Kernel, slot: int) -> bool:
-    """Whether each iteration reads the slot's buffer only where it writes, and before it writes."""
-    everything = nodes([kernel.position, kernel.value])
-    folded = any(isinstance(node, Fold) for node in everything)
-    positions = {node.position for node in everything if isinstance(node, Read) and node.slot == slot}
-    return not folded and not kernel.serial and (not kernel.loops or positions == {kernel.position})
 
 
 class _Writer:
@@ -263,6 +254,8 @@ class _Writer:
         match op:
             case ops.Map("cast"):
                 return cast(operands[0], dtype)
+            case ops.Map("power") if operands[1] in (Literal(dtype, 2), Literal(dtype, 2.0)):
+                return Apply(dtype, "multiply", (operands[0], operands[0]))
             case ops.Map(function):
                 return Apply(dtype, function, operands)
             case ops.Reduce("argmax" | "argmin" as kind):

@@ -43,6 +43,19 @@ def _needs(outer: Step) -> Iterator[ir.Value]:
                 pass
 
 
+def _overwritable(before: list[Step], launch: steps.Launch, dying: list[ir.Value]) -> ir.Value | None:
+    """An input on its last use that can be the output, instead of the buffer that was just allocated."""
+    output = launch.output
+    if before != [steps.Allocate(output, launch.span)]:
+        return None
+    alike = [
+        x for x in dying if tensor(x).dtype is tensor(output).dtype and byte_size(x) == byte_size(output)
+    ]
+    return next(
+        (x for x in alike if x is not output and launch.kernel.may_overwrite(launch.inputs.index(x))), None
+    )
+
+
 class _Planner:
     def __init__(self, body: Body) -> None:
         self.claimed = {step.source for step in steps.every_step(body.steps) if isinstance(step, steps.Claim)}
@@ -56,6 +69,10 @@ class _Planner:
         for n, step in enumerate(body.steps):
             dying = [value for value in dict.fromkeys(_needs(step)) if value in owned and last[value] == n]
             decided, taken, made = self._step(step, dying)
+            if isinstance(decided, steps.Launch) and (spent := _overwritable(planned[-1:], decided, dying)):
+                planned[-1] = steps.Claim(decided.output, spent, decided.span, move=True)
+                inputs = tuple(decided.output if value is spent else value for value in decided.inputs)
+                decided, taken = replace(decided, inputs=inputs), [spent]
             owned.update(made)
             planned.append(decided)
             planned += [steps.Release(value) for value in dying if value not in taken]

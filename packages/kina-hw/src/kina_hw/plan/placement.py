@@ -39,7 +39,7 @@ def is_formula(statement: ir.Statement) -> bool:
 
 
 def is_tiled(statement: ir.Statement) -> bool:
-    """Whether a statement is a contraction that reuses both of its operands."""
+    """Whether a statement is a contraction that reuses one of its operands, or both."""
     op = statement.op
     if not isinstance(op, ops.Contract):
         return False
@@ -47,8 +47,8 @@ def is_tiled(statement: ir.Statement) -> bool:
     extents = dict(zip(op.left + op.right, shape(left) + shape(right), strict=True))
     real = {label for label, extent in extents.items() if extent.constant != 1}
     work = prod(extents.values(), start=Dim.of(1)).constant
-    reuses = all(real - set(labels) for labels in (op.left, op.right, op.result))
-    return reuses and (work is None or work >= _LEAST_TILED)
+    reuses = real - set(op.left) or real - set(op.right)
+    return bool(reuses and real - set(op.result)) and (work is None or work >= _LEAST_TILED)
 
 
 @dataclass(eq=False, slots=True)
@@ -156,8 +156,10 @@ class _Placer:
                 use.site.folds = True
                 use.site.open &= not tiled
             points = self.indexer.access(statement, use.point).points
+            everywhere = tuple(coordinate for point in points for coordinate in point)
             for n, (operand, point) in enumerate(zip(statement.operands, points, strict=True)):
-                repeats = tiled or (n == 0 and isinstance(statement.op, ops.Windows | ops.Gather))
+                repeats = n == 0 and isinstance(statement.op, ops.Windows | ops.Gather)
+                repeats |= tiled and self.indexer.depth(point) != self.indexer.depth(everywhere)
                 self.uses[operand].add(
                     replace(use, point=point, repeated=use.repeated or repeats, depth=use.depth + 1)
                 )

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from kina_hw.plan.expressions import Expr, Loop, Nest, Position
+from kina_hw.plan.expressions import Expr, Loop, Nest, Position, Read, nodes, outer_folds
 from kina_smt import Dim
 from kina_syntax import Span
 from kina_types.core import ir
@@ -30,6 +30,14 @@ class Kernel:
     accumulate: bool = False
     serial: frozenset[str] = frozenset()
     scan: Loop | None = None
+
+    def may_overwrite(self, slot: int) -> bool:
+        """Whether each iteration reads the slot's buffer only where it writes, and before it writes."""
+        roots = [self.position, self.value]
+        folded = nodes(fold.body for fold in outer_folds(roots))
+        reads = [node for node in nodes(roots) if isinstance(node, Read) and node.slot == slot]
+        own = (not self.loops and not self.scan) or all(read.position is self.position for read in reads)
+        return own and not self.serial and set(folded).isdisjoint(reads)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,106 +1,36 @@
-"""Kernels built around a tiled contraction: blocked for the cache, packed, with the rest as an epilogue.
-
-The operands are expressions like any other, evaluated while packing. That is how transposed, sliced, windowed
-and narrow operands need no copy of their own.
-"""
+"""Contractions with many rows: blocked for the caches, packed, and multiplied in register tiles."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from kina_hw.codegen import costs, microkernel, tasks
-from kina_hw.codegen.lookahead import Interval, Lookahead, Stream, reads
+from kina_hw.codegen import microkernel, tasks
+from kina_hw.codegen.lookahead import Lookahead, Stream, reads
 from kina_hw.codegen.microkernel import Blocking
+from kina_hw.codegen.products import Block, Contraction, Interval, Matrix, along_depth
 from kina_hw.codegen.scope import Scope
-from kina_hw.numerics import elements
-from kina_hw.plan.expressions import Expr, Fold, Nest, merge_loops, outer_folds, volume
-from kina_hw.plan.steps import Kernel
 from kina_hw.targets import Target
 from kina_hw.tile.term import Term
 
 
-@dataclass(frozen=True, slots=True)
-class _Matrix:
-    """An expression over two groups of loops, each counted in row-major order.
-
-    Vectors run along the second.
-    """
-
-    value: Expr
-    outer: Nest
-    inner: Nest
-
-    @staticmethod
-    def of(value: Expr, outer: Nest, inner: Nest) -> _Matrix:
-        (outer, inner), (value,) = merge_loops([outer, inner], [value])
-        return _Matrix(value, outer, inner)
+def _blocking(contraction: Contraction, target: Target) -> Blocking:
+    depth = contraction.fold.loops
+    preference = along_depth(contraction.left, depth, contraction.rows)
+    return Blocking.choose(target, contraction.scalar, preference > 0 or (preference == 0 and not depth[1:]))
 
 
-@dataclass(frozen=True, slots=True)
-class Contraction:
-    """A kernel's loops, sorted by which factors change with them."""
-
-    kernel: Kernel
-    fold: Fold
-    batch: Nest
-    rows: Nest
-    columns: Nest
-    left: _Matrix
-    right: _Matrix
-    right_by_rows: bool
-    blocking: Blocking
-
-    @property
-    def scratch_bytes(self) -> int:
-        """For each worker."""
-        return sum(self.blocking.regions)
+def scratch_bytes(contraction: Contraction, target: Target) -> int:
+    return sum(_blocking(contraction, target).regions)
 
 
-def find_contraction(kernel: Kernel, target: Target) -> Contraction | None:
-    fold = next((fold for fold in outer_folds([kernel.value]) if fold.tiled), None)
-    if fold is None or fold.free != {loop.name for loop in kernel.loops}:
-        return None
-    left, right = fold.factors
-    own = [loop for loop in kernel.loops if (loop.name in left.free) != (loop.name in right.free)]
-    if own and own[-1].name in left.free:
-        left, right = right, left  # The result is written along its columns.
-    rows, columns = (tuple(loop for loop in own if loop.name in side.free) for side in (left, right))
-    if not rows or not columns:
-        return None
-
-    def along_depth(value: Expr, others: Nest) -> int:
-        positions = costs.read_positions([value])
-        return costs.locality(positions, fold.loops[-1]) - costs.locality(positions, others[-1])
-
-    left_by_rows = along_depth(left, rows) >= 0 and not (fold.loops[1:] and along_depth(left, rows) == 0)
-    right_by_rows = along_depth(right, columns) <= 0 or not _is_one_run(right, fold.loops, columns)
-    return Contraction(
-        kernel,
-        fold,
-        tuple(loop for loop in kernel.loops if loop not in own),
-        rows,
-        columns,
-        _Matrix.of(left, rows, fold.loops) if left_by_rows else _Matrix.of(left, fold.loops, rows),
-        _Matrix.of(right, fold.loops, columns) if right_by_rows else _Matrix.of(right, columns, fold.loops),
-        right_by_rows,
-        Blocking.choose(target, elements.register(fold.dtype), left_by_rows),
-    )
-
-
-def _is_one_run(value: Expr, depth: Nest, columns: Nest) -> bool:
-    """Whether the depth is one stretch of memory, and not the short rows of a window."""
-    return len(_Matrix.of(value, columns, depth).inner) == 1
-
-
-def emit_contraction(scope: Scope, call: Term, contraction: Contraction, output: Term, scratch: Term) -> None:
-    builder, blocking = scope.builder, contraction.blocking
-    groups = (contraction.batch, contraction.rows, contraction.columns, contraction.fold.loops)
-    batch, rows, columns, depth = (scope.dim(volume(loops)) for loops in groups)
+def emit(scope: Scope, call: Term, contraction: Contraction, output: Term, scratch: Term) -> None:
+    builder, blocking = scope.builder, _blocking(contraction, scope.builder.target)
+    batch, rows, columns, depth = contraction.sizes(scope)
     # A product does several times as much in an instruction as other kernels do.
     work = batch * rows * columns * (depth // 4 + 2)
-    threads = (work < 2 * tasks.GRAIN).select(1, tasks.thread_count(call))
+    threads = tasks.threads_for(call, work)
     height, width = _block_shape(blocking, threads, batch, rows, columns)
     row_blocks, column_blocks = rows.ceil_div(height), columns.ceil_div(width)
     count = batch * row_blocks * column_blocks
@@ -119,7 +49,7 @@ def emit_contraction(scope: Scope, call: Term, contraction: Contraction, output:
 
     with tasks.shared(call, count, work, most=64) as (start, stop, worker):
         starts = accumulate(blocking.regions[:-1], initial=0)
-        regions = [scratch.offset(worker * contraction.scratch_bytes + offset) for offset in starts]
+        regions = [scratch.offset(worker * sum(blocking.regions) + offset) for offset in starts]
         multiplier = _Multiplier(scope, contraction, output, regions, depth)
         with builder.range(start, stop) as block:
             # Tasks go out in order, so threads that keep pace with each other take turns.
@@ -180,7 +110,9 @@ class _Multiplier:
         self, scope: Scope, contraction: Contraction, output: Term, regions: Sequence[Term], depth: Term
     ) -> None:
         self.scope, self.contraction, self.output, self.depth = scope, contraction, output, depth
-        self.builder, self.blocking = scope.builder, contraction.blocking
+        self.builder, self.blocking = scope.builder, _blocking(contraction, scope.builder.target)
+        nests = (contraction.rows, contraction.fold.loops)
+        self.source = Matrix.of(contraction.left, *(nests if self.blocking.left_by_rows else nests[::-1]))
         self.right, self.left, self.staging, self.sums, self.addresses = regions
 
     def emit(self, current: _Round, following: _Round) -> None:
@@ -194,9 +126,13 @@ class _Multiplier:
             row = (last & current.depth[0].equals(0)).select(0, top - current.rows[0])
             sums = self.sums.offset(row * (blocking.sums_stride * blocking.size))
             sizes = [stop - start for start, stop in (strip.rows, strip.columns, strip.depth)]
-            microkernel.multiply(blocking, (self.left, self.right, sums), sizes, current.depth[0] > 0, ahead)
+            operands = self.left, self.right, sums
+            microkernel.multiply(
+                blocking, self.contraction.step, operands, [*sizes, current.depth[0] > 0], ahead
+            )
             with self.builder.when(last):
-                self._finish(strip, sums)
+                block = strip.rows, strip.columns
+                self.contraction.finish(self._within(strip), block, self.output, sums, blocking.sums_stride)
 
     def _look_ahead(self, current: _Round, strip: _Round, following: _Round, last: Term) -> Lookahead:
         """What this strip's epilogue and the next strip need, and a share of the next right block."""
@@ -208,14 +144,14 @@ class _Multiplier:
             nests = (contraction.rows, contraction.columns)
             ahead.note(self._within(strip), streams, nests, (strip.rows, strip.columns))
 
-        def note(matrix: _Matrix, part: _Round, block: Sequence[Interval]) -> None:
+        def note(matrix: Matrix, part: _Round, block: Sequence[Interval]) -> None:
             ahead.note(
                 self._within(part), reads(self.scope, matrix.value), (matrix.outer, matrix.inner), block
             )
 
         below = current.strip(strip.rows[1], height)
         below = below.if_else(strip.rows[1] < current.rows[1], following.strip(following.rows[0], height))
-        note(contraction.left, below, self._left_block(below))
+        note(self.source, below, self._left_block(below))
         (first, stop), inner = self._right_block(following)
         top, bottom = current.rows
         start, end = (first + (stop - first) * (row - top) // (bottom - top) for row in strip.rows)
@@ -225,55 +161,15 @@ class _Multiplier:
     def _within(self, part: _Round) -> Scope:
         return self.scope.inside(dict(zip(self.contraction.batch, part.batch, strict=True)))
 
-    def _left_block(self, part: _Round) -> tuple[Interval, Interval]:
+    def _left_block(self, part: _Round) -> Block:
         return (part.rows, part.depth) if self.blocking.left_by_rows else (part.depth, part.rows)
 
-    def _right_block(self, part: _Round) -> tuple[Interval, Interval]:
+    def _right_block(self, part: _Round) -> Block:
         return (part.depth, part.columns) if self.contraction.right_by_rows else (part.columns, part.depth)
 
-    def _sweep(
-        self,
-        outside: Scope,
-        nests: tuple[Nest, Nest],
-        block: tuple[Interval, Interval],
-        roots: Sequence[Expr],
-        body: Callable[[Scope, Term, Term], None],
-    ) -> None:
-        """Runs the body on each vector of a block, with its row and column counted from the corner."""
-        (outer, inner), (rows, columns) = nests, block
-        with self.builder.range(*rows) as row:
-            scope = outside.inside(outside.coordinates(outer, row))
-            with scope.runs(inner, *columns, roots) as run:
-                run.scope.vectors(
-                    inner[-1],
-                    (run.start, run.stop),
-                    self.blocking.lanes,
-                    self.blocking.tile_vectors if len(inner) == 1 else 1,
-                    lambda inside, i: body(inside, row - rows[0], run.base + i - columns[0]),
-                )
-
-    def _copy(
-        self,
-        outside: Scope,
-        matrix: _Matrix,
-        block: tuple[Interval, Interval],
-        to: Term,
-        place: Callable[[Term, Term], Term],
-    ) -> None:
-        """Stores whole vectors: the zeros after the end of a run land in padding, or under the next run."""
-
-        def body(scope: Scope, row: Term, column: Term) -> None:
-            assert scope.lanes
-            value, mask = scope.value(matrix.value).splat(scope.lanes.count), scope.lanes.mask
-            to.store(value if mask is None else mask.select(value, 0), place(row, column))
-
-        self._sweep(outside, (matrix.outer, matrix.inner), block, [matrix.value], body)
-
     def _pack_left(self, strip: _Round) -> None:
-        stride, matrix = max(self.blocking.left_strides), self.contraction.left
-        self._copy(
-            self._within(strip), matrix, self._left_block(strip), self.left, lambda i, j: i * stride + j
-        )
+        stride = max(self.blocking.left_strides)
+        self.source.copy(self._within(strip), self._left_block(strip), self.left, lambda i, j: i * stride + j)
 
     def _pack_right(self, part: _Round) -> None:
         builder, blocking, matrix = self.builder, self.blocking, self.contraction.right
@@ -282,29 +178,17 @@ class _Multiplier:
             stride = blocking.padded(blocking.depth)
             with builder.range(first, stop, blocking.lanes) as column:
                 columns = column, (column + blocking.lanes).at_most(stop)
-                self._copy(scope, matrix, (columns, depth), self.staging, lambda row, k: row * stride + k)
+                matrix.copy(scope, (columns, depth), self.staging, lambda row, k: row * stride + k)
                 panel = self.right.offset(blocking.in_panels(0, column - first) * blocking.size)
                 sizes = columns[1] - column, depth[1] - depth[0]
                 microkernel.transpose_into_panel(blocking, self.staging, panel, *sizes)
         elif len(matrix.inner) == 1:
-            self._copy(scope, matrix, (depth, part.columns), self.right, blocking.in_panels)
+            matrix.copy(scope, (depth, part.columns), self.right, blocking.in_panels)
         else:
             # Runs start anywhere, and a vector must not straddle two panels, so a row is first laid straight.
             with builder.range(*depth) as k:
-                self._copy(scope, matrix, ((k, k + 1), part.columns), self.staging, lambda _, column: column)
+                matrix.copy(scope, ((k, k + 1), part.columns), self.staging, lambda _, column: column)
                 self.staging.store(builder.constant(0, blocking.scalar, blocking.lanes), stop - first)
                 with builder.range(0, stop - first, blocking.lanes) as column:
                     vector = self.staging.load(blocking.scalar, column, blocking.lanes)
                     self.right.store(vector, blocking.in_panels(k - depth[0], column))
-
-    def _finish(self, strip: _Round, sums: Term) -> None:
-        contraction, kernel = self.contraction, self.contraction.kernel
-
-        def body(scope: Scope, row: Term, column: Term) -> None:
-            assert scope.lanes
-            place = row * self.blocking.sums_stride + column
-            scope.known[contraction.fold] = sums.load(self.blocking.scalar, place, scope.lanes.count)
-            scope.store(self.output, kernel.value.dtype, kernel.position, scope.value(kernel.value))
-
-        nests = (contraction.rows, contraction.columns)
-        self._sweep(self._within(strip), nests, (strip.rows, strip.columns), (), body)

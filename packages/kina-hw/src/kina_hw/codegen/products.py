@@ -1,0 +1,174 @@
+"""Recognises a kernel that is a contraction with an epilogue, and walks the blocks of its matrices.
+
+Here a contraction is any sum in which one operand is the same for every column and the other for every row,
+whatever combines the two: a product, or the squared difference of pairwise distances. The operands are
+expressions like any other, evaluated as they are read. That is how transposed, sliced, windowed and narrow
+operands need no copy of their own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from kina_hw.codegen import costs
+from kina_hw.codegen.scope import Scope
+from kina_hw.numerics import elements
+from kina_hw.plan.expressions import (
+    LOOP_PREFIX,
+    Apply,
+    Argument,
+    Expr,
+    Fold,
+    Literal,
+    Loop,
+    Nest,
+    merge_loops,
+    nodes,
+    rewrite,
+    volume,
+)
+from kina_hw.plan.steps import Kernel
+from kina_hw.tile.ir import Scalar
+from kina_hw.tile.term import Term
+from kina_smt import Dim
+
+Interval: TypeAlias = tuple[Term, Term]
+Block: TypeAlias = tuple[Interval, Interval]
+
+_ONE_ROW = (Loop(f"{LOOP_PREFIX}row", Dim.of(1)),)
+
+
+@dataclass(frozen=True, slots=True)
+class Matrix:
+    """An expression over two groups of loops, each counted in row-major order. Vectors follow the second."""
+
+    value: Expr
+    outer: Nest
+    inner: Nest
+
+    @staticmethod
+    def of(value: Expr, outer: Nest, inner: Nest) -> Matrix:
+        (outer, inner), (value,) = merge_loops([outer, inner], [value])
+        return Matrix(value, outer, inner)
+
+    def copy(self, outside: Scope, block: Block, to: Term, place: Callable[[Term, Term], Term]) -> None:
+        """Stores whole vectors: the zeros after the end of a run land in padding, or under the next run."""
+
+        def body(scope: Scope, row: Term, column: Term) -> None:
+            to.store(scope.vector(self.value), place(row, column))
+
+        lanes = to.builder.lanes(elements.register(self.value.dtype))
+        _sweep(outside, (self.outer, self.inner), block, lanes, [self.value], body)
+
+
+@dataclass(frozen=True, slots=True)
+class Contraction:
+    """A kernel's loops, sorted by which operands change with them.
+
+    `step` is the fold with the two operands as its arguments. `right_by_rows` says that the right operand is
+    best read along its columns, one row of the depth after another.
+    """
+
+    kernel: Kernel
+    fold: Fold
+    step: Fold
+    batch: Nest
+    rows: Nest
+    columns: Nest
+    left: Expr
+    right: Matrix
+    right_by_rows: bool
+
+    @property
+    def scalar(self) -> Scalar:
+        return elements.register(self.fold.dtype)
+
+    def sizes(self, scope: Scope) -> list[Term]:
+        """The batch, rows, columns and depth."""
+        return [scope.dim(volume(loops)) for loops in (self.batch, self.rows, self.columns, self.fold.loops)]
+
+    def finish(self, outside: Scope, block: Block, output: Term, sums: Term, stride: int) -> None:
+        """Runs the epilogue on a block whose sums are complete."""
+        kernel = self.kernel
+
+        def body(scope: Scope, row: Term, column: Term) -> None:
+            assert scope.lanes
+            scope.known[self.fold] = sums.load(self.scalar, row * stride + column, scope.lanes.count)
+            scope.store(output, kernel.value.dtype, kernel.position, scope.value(kernel.value))
+
+        _sweep(outside, (self.rows, self.columns), block, output.builder.lanes(self.scalar), (), body)
+
+
+def find_contraction(kernel: Kernel) -> Contraction | None:
+    folds = [node for node in nodes([kernel.value]) if isinstance(node, Fold)]
+    if len(folds) != 1 or folds[0].kind != "sum" or folds[0].free != {loop.name for loop in kernel.loops}:
+        return None
+    (fold,) = folds
+    operands = fold.factors if fold.tiled else _operands(fold)
+    if len(set(operands)) != 2:
+        return None
+    left, right = operands
+    own = [loop for loop in kernel.loops if (loop.name in left.free) != (loop.name in right.free)]
+    if own and own[-1].name in left.free:
+        left, right = right, left  # The result is written along its columns.
+    rows, columns = (tuple(loop for loop in own if loop.name in side.free) for side in (left, right))
+    if not columns or not (rows or fold.tiled):
+        return None
+    by_columns = Matrix.of(right, columns, fold.loops)
+    # A depth of several loops is the short rows of a window, which no vector should follow.
+    by_rows = along_depth(right, fold.loops, columns) <= 0 or len(by_columns.inner) > 1
+    arguments = {left: Argument(fold.dtype, 0), right: Argument(fold.dtype, 1)}
+    (step,) = rewrite([fold.body], lambda node: node, arguments)
+    return Contraction(
+        kernel,
+        fold,
+        Fold(fold.dtype, "sum", (), step, True),
+        tuple(loop for loop in kernel.loops if loop not in own),
+        rows or _ONE_ROW,
+        columns,
+        left,
+        Matrix.of(right, fold.loops, columns) if by_rows else by_columns,
+        by_rows,
+    )
+
+
+def _operands(fold: Fold) -> Sequence[Expr]:
+    """The largest parts of a fold's body that some loop around it does not change, if all else is arithmetic."""
+    if costs.is_short(fold.loops[-1]):
+        return ()
+
+    def combines(node: Expr) -> bool:
+        return isinstance(node, Apply) and node.free >= fold.free
+
+    parts = [x for x in nodes([fold.body], combines) if not combines(x) and not isinstance(x, Literal)]
+    return parts if all(x.dtype is fold.dtype and not x.free >= fold.free for x in parts) else ()
+
+
+def along_depth(value: Expr, depth: Nest, others: Nest) -> int:
+    """Positive if memory runs along the depth rather than along the other loops."""
+    positions = costs.read_positions([value])
+    return costs.locality(positions, depth[-1]) - costs.locality(positions, others[-1])
+
+
+def _sweep(
+    outside: Scope,
+    nests: tuple[Nest, Nest],
+    block: Block,
+    lanes: int,
+    roots: Sequence[Expr],
+    body: Callable[[Scope, Term, Term], None],
+) -> None:
+    """Runs the body on each vector of a block, with its row and column counted from the corner."""
+    (outer, inner), (rows, columns) = nests, block
+    with outside.builder.range(*rows) as row:
+        scope = outside.inside(outside.coordinates(outer, row))
+        with scope.runs(inner, *columns, roots) as run:
+            run.scope.vectors(
+                inner[-1],
+                (run.start, run.stop),
+                lanes,
+                2 if len(inner) == 1 else 1,
+                lambda inside, i: body(inside, row - rows[0], run.base + i - columns[0]),
+            )

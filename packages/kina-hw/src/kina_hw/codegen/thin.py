@@ -1,0 +1,165 @@
+"""Products with few rows. They use each element of the right operand so rarely that packing it cannot pay.
+
+It is read once, where it lies, along memory, and converted in registers. Only the few rows of the left
+operand are copied.
+"""
+
+from __future__ import annotations
+
+from itertools import accumulate
+
+from kina_hw.codegen import tasks
+from kina_hw.codegen.lookahead import LINE, reads
+from kina_hw.codegen.products import Contraction, Interval, Matrix
+from kina_hw.codegen.scope import Scope
+from kina_hw.tile import ir
+from kina_hw.tile.builder import Variable, current
+from kina_hw.tile.term import Term
+
+_MOST_ROWS = 16
+_DEPTH = 1024
+# The sums of a block, for all its rows together, stay in the L1 cache.
+_SUMS = 4096
+_LEFT_STRIDE, _SUMS_STRIDE = _DEPTH + 2 * LINE // 4, _SUMS + 2 * LINE // 4
+_REGIONS = (_MOST_ROWS * _LEFT_STRIDE, _MOST_ROWS * _SUMS_STRIDE, _MOST_ROWS * _SUMS_STRIDE)
+_ROWS_AT_ONCE = 4
+_ROWS_AHEAD = 8
+
+
+def most_rows(contraction: Contraction) -> int | None:
+    """Up to how many rows this schedule is the faster; None if it cannot be used."""
+    right, factors = contraction.right, contraction.step.factors
+    plain = len(set(factors)) == 2 and not any(factor.children for factor in factors)
+    if not plain or right.outer[1:] or right.inner[1:]:
+        return None
+    return _MOST_ROWS if contraction.right_by_rows else _MOST_ROWS // 4
+
+
+def scratch_bytes(contraction: Contraction) -> int:
+    return sum(_REGIONS) * contraction.scalar.bits // 8
+
+
+def emit(scope: Scope, call: Term, contraction: Contraction, output: Term, scratch: Term) -> None:
+    builder, size = scope.builder, contraction.scalar.bits // 8
+    batch, rows, columns, depth = contraction.sizes(scope)
+    work = batch * columns * (depth + 4) * (rows // 4 + 2)
+    threads = tasks.threads_for(call, work)
+    multiple = 2 * builder.lanes(contraction.scalar)
+    widest = builder.index(_SUMS) // rows.at_least(1) // multiple * multiple
+    across = columns.ceil_div(widest).round_up(threads.ceil_div(batch.at_least(1))).at_least(1)
+    width = columns.ceil_div(across).round_up(multiple).at_least(1)
+    blocks = columns.ceil_div(width)
+    with tasks.shared(call, batch * blocks, work) as (start, stop, worker):
+        starts = accumulate(_REGIONS[:-1], initial=0)
+        regions = [scratch.offset(worker * scratch_bytes(contraction) + offset * size) for offset in starts]
+        with builder.range(start, stop) as block:
+            first = block % blocks * width
+            inside = scope.inside(scope.coordinates(contraction.batch, block // blocks))
+            _Block(inside, contraction, regions, rows, (first, (first + width).at_most(columns))).emit(
+                depth, output
+            )
+
+
+class _Block:
+    def __init__(
+        self, scope: Scope, contraction: Contraction, regions: list[Term], rows: Term, columns: Interval
+    ) -> None:
+        self.scope, self.builder, self.contraction = scope, scope.builder, contraction
+        self.left, self.sums, self.totals = regions
+        self.rows, self.columns = rows, columns
+        self.scalar, self.lanes = contraction.scalar, scope.builder.lanes(contraction.scalar)
+        self.zero = self.builder.constant(0, self.scalar, self.lanes)
+
+    def emit(self, depth: Term, output: Term) -> None:
+        builder, contraction, rows = self.builder, self.contraction, (self.builder.index(0), self.rows)
+        left = Matrix.of(contraction.left, contraction.rows, contraction.fold.loops)
+        width = self.columns[1] - self.columns[0]
+        with builder.range(0, depth.at_least(1), _DEPTH) as k:
+            part = k, (k + _DEPTH).at_most(depth)
+            left.copy(self.scope, (rows, part), self.left, lambda row, column: row * _LEFT_STRIDE + column)
+            # Later parts of the depth are summed apart and then added, which keeps a long sum accurate.
+            sums = k.equals(0).select(self.totals, self.sums)
+            if contraction.right_by_rows:
+                with builder.range(*rows) as row, builder.range(0, width, self.lanes) as column:
+                    sums.store(self.zero, row * _SUMS_STRIDE + column)
+                self._add_scaled_rows(part, sums)
+            else:
+                self._dot_columns(part, sums)
+            with (
+                builder.when(k > 0),
+                builder.range(*rows) as row,
+                builder.range(0, width, self.lanes) as column,
+            ):
+                place = row * _SUMS_STRIDE + column
+                old, new = (buffer.load(self.scalar, place, self.lanes) for buffer in (self.totals, sums))
+                self.totals.store(old + new, place)
+        contraction.finish(self.scope, (rows, self.columns), output, self.totals, _SUMS_STRIDE)
+
+    def _right(self, lanes: Scope, outer: Term, inner: Term, ahead: int) -> Term:
+        """A vector of the right operand.
+
+        It also asks for the one that many lines of the matrix further on.
+        """
+        right = self.contraction.right
+        (outer_loop,), (inner_loop,) = right.outer, right.inner
+        assert lanes.lanes
+        if lanes.lanes.mask is None:
+            further = self.scope.inside({outer_loop: outer + ahead, inner_loop: inner})
+            for stream in reads(self.scope, right.value):
+                if not stream.position.lookups:
+                    self.builder.emit(ir.Prefetch(), [stream.pointer(further)])
+        return self.scope.inside({outer_loop: outer, inner_loop: inner}, lanes.lanes).vector(right.value)
+
+    def _per_line(self) -> int:
+        """How many vectors of the right operand, up to four, come from one cache line."""
+        sizes = [stream.dtype.bytes for stream in reads(self.scope, self.contraction.right.value)]
+        return min(max(LINE // (max(sizes, default=LINE) * self.lanes), 1), 4)
+
+    def _add_scaled_rows(self, depth: Interval, sums: Term) -> None:
+        whole = depth[0] + ((depth[1] - depth[0]) & -_ROWS_AT_ONCE)
+        for start, stop, count in ((depth[0], whole, _ROWS_AT_ONCE), (whole, depth[1], 1)):
+            with self.builder.range(start, stop, count) as k:
+                self._add_rows(k, count, self.left.offset((k - depth[0]) * (self.scalar.bits // 8)), sums)
+
+    def _add_rows(self, k: Term, count: int, left: Term, sums: Term) -> None:
+        def body(scope: Scope, column: Term) -> None:
+            vectors = [self._right(scope, k + n, column, _ROWS_AHEAD) for n in range(count)]
+            with self.builder.range(0, self.rows) as row:
+                place = row * _SUMS_STRIDE + (column - self.columns[0])
+                total = sums.load(self.scalar, place, vectors[0].lanes)
+                for n, vector in enumerate(vectors):
+                    total = left.load(self.scalar, row * _LEFT_STRIDE + n).fma(vector, total)
+                sums.store(total, place)
+
+        self.scope.vectors(self.contraction.right.inner[0], self.columns, self.lanes, 2, body)
+
+    def _dot_columns(self, depth: Interval, sums: Term) -> None:
+        builder, lanes, (first, stop) = self.builder, self.lanes, self.columns
+        with builder.range(first, stop, lanes) as column, builder.range(0, self.rows) as row:
+            columns = [(column + n).at_most(stop - 1) for n in range(lanes)]
+            totals = [Variable(self.zero) for _ in columns]
+
+            def body(scope: Scope, k: Term) -> None:
+                # Lanes past the depth are zero on both sides.
+                assert scope.lanes
+                parts = range(0, scope.lanes.count, lanes)
+                place = row * _LEFT_STRIDE + (k - depth[0])
+                factors = [self.left.load(self.scalar, place + part, lanes) for part in parts]
+                for total, own in zip(totals, columns, strict=True):
+                    vector = self._right(scope, own, k, lanes)
+                    for factor, part in zip(factors, parts, strict=True):
+                        total.value = factor.fma(vector.shuffle(range(part, part + lanes)), total.value)
+
+            self.scope.vectors(self.contraction.right.inner[0], depth, lanes, self._per_line(), body, totals)
+            sums.store(_sum_of_each(list(current(totals))), row * _SUMS_STRIDE + (column - first))
+
+
+def _sum_of_each(vectors: list[Term]) -> Term:
+    """One vector whose lane n is the sum of the lanes of vector n."""
+    lanes, bit = len(vectors), 1
+    while vectors[1:]:
+        low = [lanes + lane - bit if lane & bit else lane for lane in range(lanes)]
+        high = [lane + bit for lane in low]
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors, bit = [a.shuffle(low, b) + a.shuffle(high, b) for a, b in pairs], bit * 2
+    return vectors[0]
