@@ -1,5 +1,6 @@
 import math
 import random
+import sys
 from typing import get_args
 
 import pytest
@@ -7,6 +8,7 @@ from core_support import FIXTURE, read, verified
 
 from kina_smt import Dim, maximum, minimum
 from kina_syntax import Source, sexpr
+from kina_types import check
 from kina_types.core import kir, ops
 from kina_types.core.ir import Block, Function, Generic, Kind, Module, Value
 from kina_types.core.types import DType, TensorType
@@ -114,3 +116,11 @@ def test_a_malformed_file_is_an_error_at_the_fault(text, code, place, words):
 def test_each_function_reports_its_own_error():
     _, diagnostics = kir.read(Source("bad.kir", "(kir 1)\n(fn f)\n(fn g (yield))\n(fn h (yield x))"))
     assert [diagnostic.line for diagnostic in diagnostics] == [2, 4]
+
+
+def test_a_long_else_if_chain_reads_back_and_keeps_its_bound():
+    chain = " else ".join(f"if n == {k} {{ {k + 1} }}" for k in range(70))
+    module = check(f"fn f(n: i64, x: f32[71]) {{ x[{chain} else {{ 0 }}] }}").module
+    limit, text = sys.getrecursionlimit(), kir.write(module)
+    assert kir.write(check(text, "chain.kir").module) == text
+    assert sys.getrecursionlimit() == limit

@@ -14,10 +14,12 @@ from typing import TypeAlias
 
 from kina_syntax.diagnostic import Diagnostic
 from kina_syntax.source import Source, Span
+from kina_syntax.stack import deep_stack
 
 __all__ = ["MAX_DEPTH", "List", "SExpr", "String", "Symbol", "is_symbol", "parse", "show"]
 
-MAX_DEPTH = 200
+# A level of the surface language, which has 200, takes three in core.
+MAX_DEPTH = 800
 
 _NOWHERE = Span(Source("<generated>", ""), 0, 0)
 _SYMBOL = re.compile(r'[^\s()";]+')
@@ -83,16 +85,21 @@ def parse(source: Source) -> tuple[tuple[SExpr, ...], tuple[Diagnostic, ...]]:
     return tuple(items), tuple(errors)
 
 
+@deep_stack()
 def show(form: SExpr, width: int = 110, indent: int = 0) -> str:
     """Text that reads back as `form`. A list that does not fit puts its items, after any leading
     symbols and strings, on lines of their own."""
+    return _laid_out(form, width, indent)
+
+
+def _laid_out(form: SExpr, width: int, indent: int) -> str:
     if not isinstance(form, List) or not form.items or _room_after(form, width - indent) >= 0:
         return _flat(form)
     head = 1
     while head < len(form.items) and not isinstance(form.items[head], List):
         head += 1
-    lines = [" ".join(show(item, width, indent + 1) for item in form.items[:head])]
-    lines += [" " * (indent + 2) + show(item, width, indent + 2) for item in form.items[head:]]
+    lines = [" ".join(_laid_out(item, width, indent + 1) for item in form.items[:head])]
+    lines += [" " * (indent + 2) + _laid_out(item, width, indent + 2) for item in form.items[head:]]
     return "(" + "\n".join(lines) + ")"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar, cast
 
-from kina_smt import FALSE, TRUE, Dim, Fact
+from kina_smt import FALSE, TRUE, Compare, Dim, Fact, Or
 from kina_syntax import ast
 from kina_types.checker import (
     conditions,
@@ -36,6 +36,7 @@ from kina_types.core.ir import Block, Value
 from kina_types.core.substitute import Substitution
 from kina_types.core.types import Argument, DType, Index, ListType, StructType, TensorType, TupleType
 
+_MOST_CASES = 16
 _Sort = TypeVar("_Sort", bound=Argument)
 
 
@@ -127,7 +128,22 @@ def _described(
         ]
         cases.append(conditions.outside(inner, facts.both(*learnt).substitute(renaming)))
     promise = facts.either(*cases)
+    if isinstance(promise, Or) and len(promise.parts) > _MOST_CASES:
+        promise = facts.both(*(_ceiling(scope, promise.parts, Dim.var(name)) for name in binds))
     return [promise] if binds and promise not in (TRUE, FALSE) else []
+
+
+def _ceiling(scope: Scope, cases: Sequence[Fact], dim: Dim) -> Fact:
+    """A bound that every case shows, among those that the cases mention. It keeps a long `else if` cheap."""
+    sides = dict.fromkeys(
+        side
+        for part in facts.conjuncts(*cases)
+        if isinstance(part, Compare) and dim in (part.left, part.right)
+        for side in (part.left, part.right)
+    )
+    solver, known = scope.unit.run.solver, scope.body.facts
+    goals = (facts.at_most(dim, side) for side in sides if side != dim)
+    return next((goal for goal in goals if all(solver.evident([*known, case], goal) for case in cases)), TRUE)
 
 
 class _Join:

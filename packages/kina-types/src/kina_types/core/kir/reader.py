@@ -9,6 +9,7 @@ from typing import Any, TypeVar, get_args
 
 from kina_syntax import Diagnostic, Source, Span, sexpr
 from kina_syntax.sexpr import List, SExpr, String
+from kina_syntax.stack import deep_stack
 from kina_types.core import ops
 from kina_types.core.ir import Block, Function, Generic, Kind, Module, Statement, Value
 from kina_types.core.kir import terms
@@ -29,6 +30,7 @@ from kina_types.core.types import (
 T = TypeVar("T")
 
 
+@deep_stack()
 def read(source: Source) -> tuple[Module | None, tuple[Diagnostic, ...]]:
     """The module that a text holds, or its errors: at most one for each top-level form."""
     forms, diagnostics = sexpr.parse(source)

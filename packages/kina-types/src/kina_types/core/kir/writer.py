@@ -10,6 +10,7 @@ from typing import Any
 from kina_smt import And, Atom, Compare, Dim, Fact, Not, Or, Variable
 from kina_syntax import sexpr
 from kina_syntax.sexpr import SExpr, String, Symbol
+from kina_syntax.stack import deep_stack
 from kina_types.core.display import show
 from kina_types.core.ir import Block, Function, Generic, Kind, Module, Statement, Value
 from kina_types.core.kir.grammar import ATOMS, INTEGER, NOTHING, OPERATIONS, SUFFIX, VERSION, Field
@@ -34,6 +35,7 @@ _OPERATIONS = {kind: (name, sorts) for name, (kind, sorts) in OPERATIONS.items()
 _ATOMS = {kind: name for name, kind in ATOMS.items()}
 
 
+@deep_stack()
 def write(module: Module) -> str:
     """Text that reads back as the same module, but for its spans."""
     writer = _Writer()

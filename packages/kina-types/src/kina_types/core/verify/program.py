@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from kina_smt import Compare, Dim, Fact, Not, Solver, TooComplexError
 from kina_syntax import Diagnostic, Span
+from kina_syntax.stack import deep_stack
 from kina_types.core import ops
 from kina_types.core.display import show
 from kina_types.core.facts import in_range
@@ -22,6 +23,7 @@ from kina_types.core.walk import nested
 _BOOL, _I64 = TensorType(DType.BOOL, ()), TensorType(DType.I64, ())
 
 
+@deep_stack()
 def verify(module: Module, solver: Solver | None = None, flat: bool = False) -> list[Diagnostic]:
     """The errors of a module of typed core or, if `flat`, of flat core."""
     functions = {function.name: function for function in reversed(module.functions)}
