@@ -22,7 +22,7 @@ from kina_types.interpreter.elements import Array, storage
 from kina_types.interpreter.failure import Failure
 from kina_types.interpreter.tensors import compute
 
-MAX_CALL_DEPTH = 100_000
+MAX_CALL_DEPTH = 25_000
 _MAX_BYTES = 2**63 - 1
 
 # The results of a block or statement, and the run-time dimensions that come with them.
@@ -76,6 +76,7 @@ class _Interpreter:
     def __init__(self, module: Module) -> None:
         self._functions = {function.name: function for function in module.functions}
         self._last_uses = cache(_last_uses)
+        self._own_results = cache(_own_results)
 
     def block(self, block: Block, frame: _Frame, arguments: list[Array], spare: _Dead = ()) -> _Steps:
         """Runs a block. It takes over `arguments`, and may free the outer values that are `spare`.
@@ -96,7 +97,9 @@ class _Interpreter:
             results.clear()
             frame.free(dead)
         witnesses = [dim.evaluate(frame.dims) for dim in block.witnesses]
-        return [values[value] for value in block.results], witnesses
+        results = [values[value] for value in block.results]
+        frame.free(self._own_results(block))
+        return results, witnesses
 
     def _statement(self, statement: Statement, frame: _Frame, dead: _Dead) -> _Steps:
         dims = frame.dims
@@ -147,6 +150,7 @@ class _Interpreter:
                 if math.prod(extent or 1 for extent in shape) * result.dtype.bytes > _MAX_BYTES:
                     message = f"the size of a tensor of shape {list(shape)} overflows"
                     raise Failure("K7210", message, statement.span)
+                frame.free(dead)
                 return [compute(op, operands, dims, shape, result.dtype)], []
 
 
@@ -160,6 +164,12 @@ def _last_uses(block: Block, spare: _Dead) -> list[_Dead]:
     for value in last.keys() - block.results:
         dead[last[value]].append(value)
     return [tuple(dead[place]) for place in range(len(block.statements))]
+
+
+def _own_results(block: Block) -> _Dead:
+    """The results that the block defines, which nothing can name once it has ended."""
+    own = {*block.parameters, *(value for statement in block.statements for value in statement.results)}
+    return tuple(own.intersection(block.results))
 
 
 def _holds(fact: Fact | None, operands: Sequence[Array], dims: Mapping[str, int]) -> bool:

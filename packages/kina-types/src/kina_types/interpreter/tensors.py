@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,7 +18,10 @@ from kina_types.interpreter.elements import Array, apply, cast, constant, storag
 def compute(
     op: ops.Op, operands: Sequence[Array], dims: Mapping[str, int], shape: tuple[int, ...], dtype: DType
 ) -> Array:
-    """The result of `op`, whose type gives `shape` and `dtype`."""
+    """The result of `op`, whose type gives `shape` and `dtype`.
+
+    It may reuse an array that only `operands` holds.
+    """
     match op:
         case ops.Constant(values):
             return constant(values, dtype).reshape(shape)
@@ -37,18 +41,20 @@ def compute(
             kept = [extent if axis in axes else 1 for axis, extent in enumerate(shape)]
             return np.broadcast_to(operands[0].reshape(kept), shape)
         case ops.Slice():
-            return np.asarray(operands[0][_region(op, dims, shape)])
+            whole = operands[0]
+            part = np.asarray(whole[_region(op, dims, shape)])
+            # While a view of it lives, the whole cannot be written in place.
+            return part.copy() if whole.flags.owndata and 2 * part.size <= whole.size else part
         case ops.Concat(axis):
             return np.concatenate(operands, axis)
         case ops.Update():
-            base, part = operands
-            result = base.copy()
+            result, part = _writable(operands), operands[1]
             result[_region(op, dims, part.shape)] = part
             return result
         case ops.Gather(axes):
             return np.asarray(operands[0][_positions(axes, operands[1:], shape)])
         case ops.Scatter():
-            return _scatter(op, operands[0], operands[1], operands[2:])
+            return _scatter(op, _writable(operands), operands[1], operands[2:])
         case ops.Windows(axis, stride):
             if 0 in shape:
                 return np.empty(shape, storage(dtype))
@@ -63,6 +69,14 @@ def compute(
             return np.array(dim.evaluate(dims), np.int64)
         case _:
             raise TypeError(f"{type(op).__name__} is not an operation of flat core")
+
+
+def _writable(operands: Sequence[Array]) -> Array:
+    """The first operand itself if nothing but `operands` refers to it, views included, or else a copy."""
+    lone = [object()]
+    is_shared = sys.getrefcount(operands[0]) > sys.getrefcount(lone[0])
+    flags = operands[0].flags
+    return operands[0] if not is_shared and flags.owndata and flags.carray else operands[0].copy()
 
 
 def _reduce(op: ops.Reduce, array: Array) -> Any:
@@ -133,7 +147,8 @@ def _positions(
 
 
 def _scatter(op: ops.Scatter, base: Array, updates: Array, indices: Sequence[Array]) -> Array:
-    result = base.flatten()
+    """Writes into `base`, which is in row-major order."""
+    result = base.reshape(-1)
     if updates.size:
         places = np.ravel_multi_index(_positions(op.axes, indices, updates.shape), base.shape).ravel()
         if op.combine == "add":
@@ -142,7 +157,7 @@ def _scatter(op: ops.Scatter, base: Array, updates: Array, indices: Sequence[Arr
             # NumPy does not promise which of two writes to one place wins.
             distinct, last = np.unique(places[::-1], return_index=True)
             result[distinct] = updates.ravel()[::-1][last]
-    return result.reshape(base.shape)
+    return base
 
 
 def _sort(op: ops.Sort, array: Array) -> Array:
