@@ -213,6 +213,7 @@ def _hoist(scope: Scope, inner: Scope) -> None:
         scope.body.statements.append(statement)
         scope.assume(*statement.promises)
     scope.body.bound += inner.body.bound
+    scope.body.loaded.update(inner.body.loaded)
     scope.body.measured.update(
         (statement.operands[0], Dim.var(statement.binds[0]))
         for statement in inner.body.statements

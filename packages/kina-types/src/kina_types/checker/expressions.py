@@ -65,6 +65,12 @@ _HABITS = {
     "matmul": "write `a @ b`",
     "float": "write `f32`",
     "int": "write `i64`",
+    "break": "Kina has no `break`: write a `while` whose condition ends the loop",
+    "continue": "Kina has no `continue`: put the rest of the body under an `if`",
+    "ones_like": "write `ones(x.shape, x.dtype)`",
+    "clip": "write `minimum(maximum(x, low), high)`",
+    "argsort": "`top_k(x, N)` gives the positions, largest first",
+    **dict.fromkeys(("np", "jnp", "torch"), "builtins need no prefix: write `sum(x)`"),
 }
 
 

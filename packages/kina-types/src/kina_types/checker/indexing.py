@@ -32,7 +32,7 @@ from kina_types.checker.terms import (
 )
 from kina_types.core import ops
 from kina_types.core.ir import Value
-from kina_types.core.types import ListType, StructType, TensorType, TupleType, Type
+from kina_types.core.types import Index, ListType, StructType, TensorType, TupleType, Type
 
 _HABITS = {
     "T": "write `transpose({})`",
@@ -111,7 +111,15 @@ def subscript(scope: Scope, whole: Operand, items: Sequence[Subscript]) -> Term:
             help if isinstance(term, Declared | Builtin) else None,
         )
     value = conversion.value(scope, whole)
-    return read(scope, value, access(scope, whole.holding(value), items))
+    part = access(scope, whole.holding(value), items)
+    if isinstance(part, Member) or part.shape or not isinstance(element_of(value), Index):
+        return read(scope, value, part)
+    # An `Index` that is read twice is one dimension, so what a test shows of `w[i]` holds for the next
+    # `w[i]`.
+    if (value, part) not in scope.body.picked:
+        scope.body.picked[value, part] = picked = read(scope, value, part)
+        scope.frame.quotes[picked] = " ".join(scope.span.text.split())
+    return scope.body.picked[value, part]
 
 
 def _items_in(scope: Scope, whole: Operand, parts: Sequence[Term], stretch: Stretch) -> tuple[Term, ...]:

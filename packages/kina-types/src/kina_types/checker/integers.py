@@ -124,9 +124,9 @@ def dimension(scope: Scope, operand: Operand, role: str) -> Dim:
         return representable(scope.at(operand.span), dim)
     type_, help = own_type(operand.term), division_hint(operand)
     if isinstance(operand.term, ListOf) and any(isinstance(item, Pack) for item in operand.term.items):
-        help = f"write `*{operand.text}` for all of these axes"
+        help = f"write `*{operand.code}` for all of these axes"
     elif type_ and not type_.shape and type_.element in (DType.I64, DType.I32):
-        help = f"`as_index({operand.text}, N)` checks it at run time, and an Index can be used as a dimension"
+        help = f"`as_index({operand.code}, N)` checks it at run time, and an Index can be used as a dimension"
     scope.at(operand.span).refuse(Code.NOT_DIMENSION, f"{role} must be a dimension", operand.label, help)
 
 
@@ -146,7 +146,8 @@ def positive(scope: Scope, operand: Operand, role: str) -> Dim:
     dim = dimension(scope, operand, role)
     title = f"{role} must be 1 or more"
     goal = facts.at_least(dim, 1)
-    scope.at(operand.span).demand(goal, Code.DIVISOR, title, "", lambda at: f"{operand.text} is {at(dim)}")
+    name = dim if dim.variables else "it"
+    scope.at(operand.span).demand(goal, Code.DIVISOR, title, "", lambda at: f"{name} is {at(dim)}")
     return dim
 
 
@@ -249,8 +250,11 @@ def as_indices(scope: Scope, operand: Operand, bound: Dim) -> Value:
     occupied = facts.both(*(facts.at_least(extent(axis), 1) for axis in shape))
     low, high = _bounds(scope, value, occupied, {})
     if low is None or high is None:
-        help = f"`as_index({operand.text}, {bound})` checks it at run time"
-        if value not in scope.frame.origins and operand.text in scope.names:
+        help = f"`as_index({operand.code}, {bound})` checks it at run time"
+        origin = scope.frame.origins.get(value)
+        if origin and origin.function in DIVISIONS and isinstance(origin.operands[1], Dimension):
+            positive(scope.nested(occupied), operand.holding(origin.operands[1]), "the divisor of an index")
+        if origin is None and operand.text in scope.names:
             help += f"; or declare it as Index[{bound}]"
         title = "an index must be proved in bounds"
         scope.at(operand.span).refuse(Code.NOT_INDEX, title, operand.label, help)

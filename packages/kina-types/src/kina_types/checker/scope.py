@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -55,7 +55,7 @@ class Frame:
 
     A local dimension is `i'1` in core, unique in the declaration; `spellings` has what the user calls it.
     `uses` has the places where the closures and defaults now being checked are used, outermost first.
-    `changes` counts the statements so far that may write to a `var`.
+    `quotes` has the text of each `Index` scalar that was read from a tensor.
     An obligation whose code is `granted` is not proved: it becomes a fact of the declaration.
     """
 
@@ -67,7 +67,7 @@ class Frame:
     unchecked: dict[int, tuple[Closure, Scope] | None] = field(default_factory=dict)
     uses: list[Span] = field(default_factory=list)
     expansions: int = 0
-    changes: int = 0
+    quotes: dict[Value, str] = field(default_factory=dict)
     granted: tuple[Code, ...] = ()
     parameters: tuple[str, ...] = ()
 
@@ -77,7 +77,7 @@ class Body:
     """A core block under construction. `bound` has the dimensions that it introduces.
 
     `measured` has the dimension that a scalar equals, and `masks` the positions at which a mask is true.
-    `loaded` has what a cell was last seen to hold, and after how many of the frame's `changes`.
+    `loaded` has what each cell is known to hold, and `picked` the `Index` scalars read from tensors so far.
 
     It is `doubtful` once an error has lost facts that the user meant it to have; then nothing is demanded of
     its dimensions. `indices` are the named `Index` scalars in sight, each a witness that its bound is not 0.
@@ -86,9 +86,11 @@ class Body:
     facts: list[Fact] = field(default_factory=list)
     measured: dict[Value, Dim] = field(default_factory=dict)
     masks: dict[Value, Value] = field(default_factory=dict)
-    loaded: dict[Value, tuple[Value, int]] = field(default_factory=dict)
+    loaded: dict[Value, Value] = field(default_factory=dict)
+    picked: dict[tuple[Value, Hashable], Value] = field(default_factory=dict)
     indices: list[Value] = field(default_factory=list)
     doubtful: bool = False
+    outer: Body | None = None
     statements: list[Statement] = field(default_factory=list)
     bound: list[str] = field(default_factory=list)
 
@@ -118,8 +120,10 @@ class Scope:
             dict(outer.measured),
             dict(outer.masks),
             {},
+            dict(outer.picked),
             list(outer.indices),
             outer.doubtful,
+            outer,
         )
         inner = Scope(self.unit, self.frame, body, dict(self.names), self.span)
         inner.assume(*known)
@@ -166,16 +170,21 @@ class Scope:
 
     def _append(self, statement: Statement) -> None:
         self.body.statements.append(statement)
-        self.frame.changes += isinstance(statement.op, ops.Store | ops.Apply | ops.Call)
+        # A call may run a closure that assigns to any `var`.
+        body = self.body if isinstance(statement.op, ops.Store | ops.Apply | ops.Call) else None
+        while body is not None:
+            if isinstance(statement.op, ops.Store):
+                body.loaded.pop(statement.operands[0], None)
+            else:
+                body.loaded.clear()
+            body = body.outer
 
     def load(self, cell: Value) -> Value:
         """What a `var` holds: one value until it may have changed, so that what a test shows of it lasts."""
         assert isinstance(cell.type, CellType)
-        value, changes = self.body.loaded.get(cell, (None, 0))
-        if value is None or changes != self.frame.changes:
-            value = self.emit(ops.Load(), (cell,), cell.type.content, cell.name)
-            self.body.loaded[cell] = (value, self.frame.changes)
-        return value
+        if cell not in self.body.loaded:
+            self.body.loaded[cell] = self.emit(ops.Load(), (cell,), cell.type.content, cell.name)
+        return self.body.loaded[cell]
 
     def finish(
         self, results: Sequence[Value] = (), parameters: Sequence[Value] = (), witnesses: Sequence[Dim] = ()
@@ -187,7 +196,8 @@ class Scope:
         if value in self.body.measured:
             return self.body.measured[value]
         named = (name for name, term in self.names.items() if term is value)
-        name = self.fresh(next(named, None) or value.name or spelling or "n", is_position=True)
+        spelling = next(named, None) or value.name or self.frame.quotes.get(value, spelling)
+        name = self.fresh(spelling or "n", is_position=True)
         element, promises = element_of(value), []
         if isinstance(element, Index):
             promises.append(facts.below(Dim.var(name), element.bound))

@@ -106,7 +106,11 @@ def cut(scope: Scope, stretch: Stretch, length: Dim, label: str) -> tuple[Dim, D
     def detail(at: Evaluate) -> str:
         return f"it runs from {at(first)} to {at(last)} on an axis of {plural(at(length), 'element')}"
 
-    for goal in (facts.at_least(low, 0), facts.at_most(high, length), facts.at_most(low, high)):
+    goals = [facts.at_least(low, 0), facts.at_most(high, length)]
+    # `x[1::2]` is the odd positions, of which an empty axis has none. Its count needs no clamping.
+    if backwards or stop is not None or not scope.evident(facts.below(first, step)):
+        goals.append(facts.at_most(low, high))
+    for goal in goals:
         title = f"this slice {'may be' if goal.variables else 'is'} out of bounds"
         help = None
         if any(bound is not None and bound.variables and (-bound).natural for bound in (start, stop)):
@@ -222,7 +226,7 @@ class _Planner:
             return
         if type_ is None or stored(type_.element) is not DType.I64:
             is_integer = type_ and isinstance(type_.element, DType) and type_.element.is_integer
-            help = f"`as_index({operand.text}, N)` checks it at run time" if is_integer else None
+            help = f"`as_index({operand.code}, N)` checks it at run time" if is_integer else None
             scope.at(operand.span).refuse(
                 Code.NOT_INDEX, "an index must be a dimension or an Index", operand.label, help
             )

@@ -76,7 +76,7 @@ def flag(scope: Scope, operand: Operand | None, role: str) -> bool:
 def items(operand: Operand) -> list[Operand]:
     """The items of a list or tuple literal. Anything else is one item."""
     if isinstance(operand.term, ListOf | TupleOf):
-        return [operand.holding(item) for item in operand.term.items]
+        return [Operand(item, operand.span, is_item=True) for item in operand.term.items]
     return [operand]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import assert_never
 
-from kina_smt import Dim
+from kina_smt import Dim, Fact
 from kina_syntax import ast
 from kina_types.checker import (
     conditions,
@@ -28,7 +28,6 @@ from kina_types.checker.terms import (
     Condition,
     Dimension,
     Expected,
-    Guard,
     ListOf,
     Operand,
     Term,
@@ -270,8 +269,16 @@ def _for(scope: Scope, node: ast.For) -> None:
 def _loop(scope: Scope, node: ast.For) -> Term:
     if isinstance(node.iterable, ast.Range):
         first, last = expressions.operands(scope, (node.iterable.start, node.iterable.stop))
+        # Core counts in naturals, so a range such as `-1..2` or `-R..R + 1` is counted from 0.
+        is_negative = isinstance(first.term, Dimension) and (-first.term.dim).natural
+        shift = integers.dimension(scope, first, "the start of a range") if is_negative else facts.ZERO
+        start = facts.ZERO if is_negative else _start(scope, first)
+        if shift != facts.ZERO:
+            stop = integers.dimension(scope, last, "the end of a range") - shift
+        else:
+            stop = _limit(scope, last)
         return _repeat(
-            scope, node, _start(scope, first), _limit(scope, last), lambda _, index: Dimension(index)
+            scope, node, start, stop, lambda _, index: Dimension(index + shift), shift == facts.ZERO
         )
     found = expressions.operand(scope, node.iterable)
     match found.term:
@@ -321,9 +328,16 @@ def _limit(scope: Scope, operand: Operand) -> Dim:
     )
 
 
-def _repeat(scope: Scope, node: ast.For, start: Dim, stop: Dim, item: Callable[[Scope, Dim], Term]) -> Term:
-    """T-For. What the body changes is in cells, so the loop passes nothing along."""
-    is_index = isinstance(node.iterable, ast.Range) and isinstance(node.pattern, ast.NamePattern)
+def _repeat(
+    scope: Scope,
+    node: ast.For,
+    start: Dim,
+    stop: Dim,
+    item: Callable[[Scope, Dim], Term],
+    is_named: bool = False,
+) -> Term:
+    """T-For. What the body changes is in cells. The pattern names the count itself if `is_named`."""
+    is_index = is_named and isinstance(node.pattern, ast.NamePattern)
     name = scope.fresh(node.pattern.span.text if is_index else "position", is_position=True)
     index = Dim.var(name)
     inner = scope.nested(
@@ -343,15 +357,29 @@ def _while(scope: Scope, node: ast.While) -> None:
     """T-While."""
     head = scope.nested()
     test = conditions.test(head, node.condition, "the condition of `while`")
-    guard = None
-    if test is not None:
-        value = conversion.value(head, Operand(test, node.condition.span))
-        learnt = conditions.outside(head, conditions.known(test, True))
-        guard = Guard(value, learnt, learnt)
-    inner = conditions.branch(scope, guard, True, repeats=True)
+    if test is None:
+        expressions.elaborate(conditions.branch(scope, None, True, repeats=True), node.body, DISCARDED)
+        return
+    goes_on = conversion.value(head, Operand(test, node.condition.span))
+    inner = scope.nested()
+    conditions.establish(inner, _carried(head, inner, conditions.known(test, True)))
     expressions.elaborate(inner, node.body, DISCARDED)
-    if guard is not None:
-        scope.perform(ops.While(head.finish([guard.value]), inner.finish()))
+    scope.perform(ops.While(head.finish([goes_on]), inner.finish()))
+
+
+def _carried(head: Scope, body: Scope, fact: Fact) -> Fact:
+    """What a loop's condition has shown, restated of the same `Index` scalars as its body finds them."""
+    cells = {value: cell for cell, value in head.body.loaded.items()}
+    computed = {value for statement in head.body.statements for value in statement.results}
+    renaming = {}
+    for statement in head.body.statements:
+        if isinstance(statement.op, ops.Measure) and statement.binds[0] in fact.variables:
+            (value,) = statement.operands
+            if value in cells or value not in computed:
+                renaming[statement.binds[0]] = body.measure(
+                    body.load(cells[value]) if value in cells else value
+                )
+    return conditions.outside(head, fact.substitute(renaming))
 
 
 def _require(scope: Scope, node: ast.Require) -> None:

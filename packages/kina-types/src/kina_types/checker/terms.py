@@ -162,15 +162,22 @@ Term: TypeAlias = (
 
 @dataclass(frozen=True, slots=True)
 class Operand:
-    """A term, and where it was written."""
+    """A term, and where it was written. If it `is_item`, the span is that of the list that holds it."""
 
     term: Term
     span: Span
+    is_item: bool = False
 
     @property
     def text(self) -> str:
         text = self.span.text
-        return text if len(text) <= _LONGEST_QUOTE and "\n" not in text else "this"
+        text = text if len(text) <= _LONGEST_QUOTE and "\n" not in text else "this"
+        return f"an item of {text}" if self.is_item else text
+
+    @property
+    def code(self) -> str:
+        """The text as a part of suggested code."""
+        return self.text if self.text == self.span.text else "..."
 
     @property
     def label(self) -> str:

@@ -34,7 +34,7 @@ def _taken(scope: Scope, table: Value, indices: Value, axis: int) -> Value:
 def _indices(scope: Scope, operand: Operand, bound: Dim, role: str) -> Operand:
     value = conversion.tensor(scope, operand, role)
     if stored(element_of(value)) is not DType.I64:
-        help = f"`as_index({operand.text}, {bound})` checks integers at run time"
+        help = f"`as_index({operand.code}, {bound})` checks integers at run time"
         scope.at(operand.span).refuse(Code.NOT_INDEX, f"{role} needs an Index", operand.label, help)
     if not isinstance(operand.term, Value):
         return operand.holding(conversion.elements(scope, operand, Index(bound), "the index"))
