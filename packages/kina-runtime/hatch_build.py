@@ -1,6 +1,9 @@
 """Adds the extension module to a wheel: kina-runtime's own, or the root project's."""
 
+import os
 import runpy
+import shutil
+import sysconfig
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -13,20 +16,25 @@ PACKAGE = Path(__file__).parent
 # The base class is generic, but its parameters are no stable part of hatchling.
 class NativeHook(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        # kina-runtime's sdist carries a copy of native/.
-        native = PACKAGE / "native" if (PACKAGE / "native").is_dir() else PACKAGE.parents[1] / "native"
-        builder = runpy.run_path(str(native / "native_build.py"))
         self._scratch = tempfile.TemporaryDirectory()
         editable = version == "editable"
-        try:
-            module = builder["build_extension"](
-                PACKAGE / "src/kina_runtime" if editable else Path(self._scratch.name)
-            )
-        except builder["BuildError"] as error:
-            raise SystemExit(f"error: {error}") from None
+        module = _extension(PACKAGE / "src/kina_runtime" if editable else Path(self._scratch.name))
         if not editable:
             build_data["force_include"][str(module)] = f"kina_runtime/{module.name}"
         build_data.update(pure_python=False, infer_tag=True)
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self._scratch.cleanup()
+
+
+def _extension(directory: Path) -> Path:
+    # Bazel has compiled it already, with the pinned compiler.
+    if compiled := os.environ.get("KINA_NATIVE_MODULE"):
+        return shutil.copyfile(compiled, directory / f"_native{sysconfig.get_config_var('EXT_SUFFIX')}")
+    # kina-runtime's sdist carries a copy of native/.
+    native = PACKAGE / "native" if (PACKAGE / "native").is_dir() else PACKAGE.parents[1] / "native"
+    builder = runpy.run_path(str(native / "native_build.py"))
+    try:
+        return Path(builder["build_extension"](directory))
+    except builder["BuildError"] as error:
+        raise SystemExit(f"error: {error}") from None

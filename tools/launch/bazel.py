@@ -1,11 +1,10 @@
 """tools/bazel: runs the pinned Bazel."""
 
 import os
-import shutil
 import sys
 
+from kina_mlir.toolchain.store import SetupError, platform_is_pinned
 from launch import locks
-from launch.store import SetupError
 
 ELSEWHERE = """\
 the pinned Bazel runs only on Linux on x86-64 with glibc.
@@ -17,11 +16,8 @@ Run the same tests and linters with pytest (Python 3.11 or newer), from the repo
 
 
 def main() -> None:
-    if not locks.platform_is_pinned():
+    if not platform_is_pinned():
         raise SetupError(ELSEWHERE)
-    locks.compiler()
-    if not shutil.which("gcc") and shutil.which("clang"):
-        os.environ.setdefault("CC", "clang")  # Bazel looks only for gcc.
     prefix = locks.conda("bazel")
     # conda's own wrapper splits arguments at spaces and leaves the JDK to chance.
     program = str(prefix / "bin/bazel-real")

@@ -4,8 +4,9 @@ import os
 import sys
 from pathlib import Path
 
-from launch import locks
-from launch.store import ROOT, SetupError, entry, provide, run
+from kina_mlir.toolchain.store import SetupError, entry, platform_is_pinned, provide
+from launch import ROOT, locks
+from launch.steps import run
 
 NATIVE = ROOT / "native"
 RUNTIME = ROOT / "packages/kina-runtime/src/kina_runtime"
@@ -13,7 +14,7 @@ RUNTIME = ROOT / "packages/kina-runtime/src/kina_runtime"
 
 def interpreter() -> Path:
     """The pinned Python where there is one, since the machine's may be old or lack its headers."""
-    if locks.platform_is_pinned():
+    if platform_is_pinned():
         return locks.pinned_python()
     if sys.version_info < (3, 11):
         raise SetupError(f"python3 must be 3.11 or newer on this platform, not {sys.version.split()[0]}")

@@ -4,23 +4,17 @@ import importlib.util
 import os
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
-from launch.store import ROOT, Command, SetupError, entry, provide, run
+from kina_mlir.toolchain import store
+from kina_mlir.toolchain.store import SetupError, entry, provide
+from launch import ROOT
+from launch.steps import Command, run
 
 PYPI = ROOT / "third_party/pypi"
 CONDA = ROOT / "third_party/conda"
 HOST_PYTHON = Path(sys.executable)
-
-
-def platform_is_pinned() -> bool:
-    """Whether the conda locks, which are for linux-64, run here."""
-    return (
-        sys.platform == "linux"
-        and os.uname().machine == "x86_64"
-        and "CS_GNU_LIBC_VERSION" in os.confstr_names
-        and "musl" not in getattr(sys.implementation, "_multiarch", "")
-    )
 
 
 def compiler() -> str:
@@ -60,11 +54,11 @@ def pip(python: Path) -> Command:
     return [python, "-I", bundled[0] / "pip"]
 
 
-def install_wheels(python: Path, lock: Path, directory: Path) -> None:
-    options = ["--require-hashes", "--no-deps", "--only-binary=:all:", "--disable-pip-version-check"]
-    # Nothing outside `directory` changes, so a user's settings about where to install do not apply.
+def run_pip(python: Path, command: str, lock: Path, *options: str | Path) -> None:
+    strict = ["--require-hashes", "--no-deps", "--only-binary=:all:", "--disable-pip-version-check"]
+    # Only a directory of ours changes, so a user's settings about where to install do not apply.
     environment = {**os.environ, "PIP_REQUIRE_VIRTUALENV": "0", "PIP_USER": "0"}
-    run([*pip(python), "install", *options, "--target", directory, "--requirement", lock], environment)
+    run([*pip(python), command, *strict, *options, "--requirement", lock], environment)
 
 
 def wheels(name: str, python: Path = HOST_PYTHON) -> Path:
@@ -72,13 +66,20 @@ def wheels(name: str, python: Path = HOST_PYTHON) -> Path:
     lock = PYPI / f"{name}.lock"
     directory = entry(name, [lock, identity(python)])
     doing = f"installing the packages of {lock.relative_to(ROOT)}"
-    return provide(directory, doing, lambda: install_wheels(python, lock, directory))
+    return provide(directory, doing, lambda: run_pip(python, "install", lock, "--target", directory))
 
 
-def rattler(*arguments: str | Path) -> str:
-    """Runs conda_env.py, which needs py-rattler."""
-    script = Path(__file__).with_name("conda_env.py")
-    return run([HOST_PYTHON, script, *arguments], {**os.environ, "PYTHONPATH": str(wheels("rattler"))})
+def wheelhouse() -> Path:
+    """The development lock's wheel files. Bazel installs from them, and so do the tests of installation."""
+    python, lock = pinned_python(), PYPI / "development.lock"
+    directory = entry("wheelhouse", [lock, identity(python)])
+    doing = f"downloading the packages of {lock.relative_to(ROOT)}"
+    return provide(directory, doing, lambda: run_pip(python, "download", lock, "--dest", directory))
+
+
+def rattler(arguments: Sequence[str | Path]) -> str:
+    """Runs the conda client, on a py-rattler of its own."""
+    return store.conda(arguments, {**os.environ, "PYTHONPATH": str(wheels("rattler"))})
 
 
 def conda(name: str) -> Path:
@@ -87,7 +88,7 @@ def conda(name: str) -> Path:
     prefix = entry(name, [lock])
 
     def fill() -> None:
-        rattler("install", lock, prefix)
+        rattler(["install", lock, prefix, store.downloads(prefix)])
 
     return provide(prefix, f"installing the pinned {name} into {prefix}", fill)
 

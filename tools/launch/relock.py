@@ -2,9 +2,12 @@
 
 import argparse
 import os
+from pathlib import Path
 
-from launch import locks
-from launch.store import ROOT, run, say
+from kina_mlir.toolchain.pins import LOCKS
+from kina_mlir.toolchain.store import platform_is_pinned, say
+from launch import ROOT, locks
+from launch.steps import run
 
 # The oldest Python that installs each lock, and its inputs besides its .in file. Order matters.
 PYPI_LOCKS = {
@@ -33,12 +36,16 @@ def main() -> None:
         say(f"resolving {stem}.lock")
         options = [*UV_OPTIONS, f"--python-version={python}", *(["--upgrade"] if upgrade else [])]
         run([uv, "pip", "compile", *options, f"--output-file={stem}.lock", f"{stem}.in", *inputs])
-    if not locks.platform_is_pinned():
-        say("leaving third_party/conda as it is: it can be resolved only on linux-64")
+    if not platform_is_pinned():
+        say("leaving the conda locks as they are: they can be resolved only on linux-64")
         return
-    for specs in sorted(locks.CONDA.glob("*.in")):
-        lock = specs.with_suffix(".linux-64.lock")
-        say(f"resolving {lock.relative_to(ROOT)}")
-        pins = lock.read_text().splitlines() if lock.exists() and not upgrade else []
-        wanted = specs.read_text().splitlines()
-        lock.write_text(locks.rattler("lock", *wanted, *(" ".join(pin.split()[:2]) for pin in pins)))
+    for lock in [*sorted(locks.CONDA.glob("*.in")), *LOCKS.values()]:
+        _relock_conda(lock.with_name(lock.name.partition(".")[0]), upgrade)
+
+
+def _relock_conda(stem: Path, upgrade: bool) -> None:
+    lock = stem.with_suffix(".linux-64.lock")
+    say(f"resolving {lock.relative_to(ROOT)}")
+    pins = lock.read_text().splitlines() if lock.exists() and not upgrade else []
+    wanted = [line for line in stem.with_suffix(".in").read_text().splitlines() if not line.startswith("#")]
+    lock.write_text(locks.rattler(["lock", *wanted, *(" ".join(pin.split()[:2]) for pin in pins)]))

@@ -1,7 +1,9 @@
-"""Repositories for the locks in third_party/: @python, and @pypi//NAME for each wheel."""
+"""Repositories for the locks: @python, @gcc, @llvm, @wheelhouse, and @pypi//NAME for each wheel."""
 
 # Targets besides the Python library, for the wheels that have C++ in them.
 _CC_BUILD = {"nanobind": Label("//third_party:nanobind.BUILD")}
+
+_TOOLCHAIN_LOCK = "//packages/kina-mlir:src/kina_mlir/toolchain/locks/%s.linux-64.lock"
 
 _WHEEL_BUILD = """
 load("@rules_python//python:defs.bzl", "py_library")
@@ -23,16 +25,37 @@ def _launch(rctx, *arguments):
         fail(result.stderr)
     return result.stdout.strip()
 
-def _python_repository(rctx):
-    rctx.file("lock.txt", rctx.read(Label("//third_party:conda/python.linux-64.lock")))
-    build = rctx.read(Label("//third_party:python.BUILD"))
-    prefix = _launch(rctx, "python")
+def _install(rctx):
+    """Fills a directory of the user's cache, which appears as env/ and as PREFIX in prefix.bzl."""
+    rctx.file("lock.txt", "".join([rctx.read(lock) for lock in rctx.attr.locks]))
+    build = rctx.read(rctx.attr.build) if rctx.attr.build else ""
+    prefix = _launch(rctx, *rctx.attr.command)
     rctx.watch(prefix + "/.complete")  # Install it again if the user has removed it.
     rctx.symlink(prefix, "env")
     rctx.file("prefix.bzl", "PREFIX = %r\n" % prefix)
     rctx.file("BUILD.bazel", build)
+    return prefix
 
-python_repository = repository_rule(_python_repository)
+_INSTALL_ATTRS = {"build": attr.label(), "command": attr.string_list(), "locks": attr.label_list()}
+
+def _cached_repository(rctx):
+    _install(rctx)
+
+cached_repository = repository_rule(_cached_repository, attrs = _INSTALL_ATTRS)
+
+def _gcc_repository(rctx):
+    prefix = _install(rctx)
+    [release] = rctx.path(prefix + "/lib/gcc/x86_64-conda-linux-gnu").readdir()
+
+    # conda has gcc write the prefix into all that it links, as a place to look for libraries.
+    rctx.file("relocatable.specs", rctx.read(release.get_child("specs")).replace("-rpath " + prefix, "-L" + prefix))
+
+    # For the tests that compile something themselves.
+    for name in ["cc", "c++"]:
+        rctx.symlink("%s/bin/x86_64-conda-linux-gnu-%s" % (prefix, name), "bin/" + name)
+    rctx.file("path.bzl", "BIN = %r\n" % str(rctx.path("bin")))
+
+gcc_repository = repository_rule(_gcc_repository, attrs = _INSTALL_ATTRS)
 
 def _wheel_repository(rctx):
     rctx.read(rctx.attr.python)  # Install again when the interpreter's lock changes.
@@ -73,8 +96,27 @@ def _parse(lock):
     return pins, deps
 
 def _third_party(mctx):
-    python_repository(name = "python")
-    pins, deps = _parse(mctx.read(Label("//third_party:pypi/development.lock")))
+    python = Label("//third_party:conda/python.linux-64.lock")
+    development = Label("//third_party:pypi/development.lock")
+    cached_repository(
+        name = "python",
+        build = Label("//third_party:python.BUILD"),
+        command = ["conda", "python"],
+        locks = [python],
+    )
+    gcc_repository(
+        name = "gcc",
+        build = Label("//third_party:gcc.BUILD"),
+        command = ["conda", "gcc"],
+        locks = [Label("//third_party:conda/gcc.linux-64.lock")],
+    )
+    cached_repository(
+        name = "llvm",
+        command = ["toolchain"],
+        locks = [Label(_TOOLCHAIN_LOCK % prefix) for prefix in ["mlir", "llvm"]],
+    )
+    cached_repository(name = "wheelhouse", command = ["wheelhouse"], locks = [python, development])
+    pins, deps = _parse(mctx.read(development))
     for name, pin in pins.items():
         wheel_repository(
             name = "pypi_" + name,

@@ -20,6 +20,7 @@ MAY_REACH = {
     "kina-types": CHECKER,
     "kina-ad": CHECKER,
     "kina-hw": CHECKER,
+    "kina-mlir": {*CHECKER, "kina-hw", "kina-mlir"},
     "kina-runtime": set(),
     "kina-cli": set(PACKAGES),
 }
@@ -28,7 +29,7 @@ MAY_REACH = {
 EXTRAS = {"kina_types.interpreter": ("kina-types", "interpreter")}
 
 # The distributions whose names are not their modules'.
-DISTRIBUTIONS = {"kina": "kina-cli", "z3": "z3-solver"}
+DISTRIBUTIONS = {"kina": "kina-cli", "rattler": "py-rattler", "z3": "z3-solver"}
 
 
 def imported_modules(text, package):

@@ -1,74 +1,26 @@
 """The launchers' cache and their refusals. Nothing here downloads anything."""
 
 import importlib.util
-import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from launch import bazel, kina, locks, store
+from launch import bazel, kina, locks, steps
 
-# Fills argv[1], adding a line to argv[2] each time, and stops half-way until its input is closed.
-FILLER = """
-import sys
-from pathlib import Path
-from launch.store import provide
-
-directory, log = map(Path, sys.argv[1:])
-
-def fill():
-    with log.open("a") as file:
-        print("filled", file=file)
-    (directory / "first").touch(exist_ok=False)
-    print("half-way", flush=True)
-    sys.stdin.read()
-    (directory / "second").touch()
-
-print((provide(directory, "filling", fill) / "second").exists())
-"""
-
-
-def filler(tmp_path):
-    return subprocess.Popen(
-        [sys.executable, "-c", FILLER, tmp_path / "entry", tmp_path / "log"],
-        env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
-
-
-def test_a_second_process_waits_and_uses_the_first_ones_work(tmp_path):
-    first = filler(tmp_path)
-    assert first.stdout.readline() == "half-way\n"
-    second = filler(tmp_path)
-    assert second.stderr.readline() == "setup: waiting for another process that is filling\n"
-    assert first.communicate() == ("True\n", "setup: filling\n")
-    assert second.communicate() == ("True\n", "")
-    assert (tmp_path / "log").read_text() == "filled\n"
-
-
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
-def test_an_interrupted_setup_starts_afresh(tmp_path, how):
-    with filler(tmp_path) as first:
-        assert first.stdout.readline() == "half-way\n"
-        first.send_signal(how)
-        first.wait()
-    assert filler(tmp_path).communicate()[0] == "half-way\nTrue\n"
-    assert filler(tmp_path).communicate() == ("True\n", "")
+# isort: split
+# Importing `launch` has put this on the path.
+from kina_mlir.toolchain import store
 
 
 def test_a_failed_step_shows_its_output_and_is_tried_again(tmp_path):
     def fail():
-        store.run([sys.executable, "-c", "raise SystemExit('no ' + 'room')"])
+        steps.run([sys.executable, "-c", "raise SystemExit('no ' + 'room')"])
 
     for _ in range(2):
         with pytest.raises(SystemExit, match=r"(?s)error: this command failed.*no room"):
-            store.launch(lambda: store.provide(tmp_path / "entry", "filling", fail))
+            steps.launch(lambda: store.provide(tmp_path / "entry", "filling", fail))
 
 
 def test_the_extension_is_keyed_by_its_sources_alone(tmp_path):
@@ -117,3 +69,8 @@ def test_other_platforms_use_pytest_and_their_own_python(monkeypatch):
     with pytest.raises(store.SetupError, match=r"(?s)only on Linux.*bin/pytest"):
         bazel.main()
     assert kina.interpreter() == locks.HOST_PYTHON
+
+
+def test_the_launchers_need_no_library():
+    script = "import launch.bazel, launch.kina, launch.relock"
+    subprocess.run([sys.executable, "-E", "-S", "-c", script], cwd=Path(__file__).parents[1], check=True)

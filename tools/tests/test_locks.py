@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[2]
 PYPI = sorted(ROOT.glob("third_party/pypi/*.lock"))
-CONDA = sorted(ROOT.glob("third_party/conda/*.lock"))
+CONDA = sorted([*ROOT.glob("third_party/conda/*.lock"), *ROOT.glob("packages/**/locks/*.lock")])
 
 
 def entries(path):

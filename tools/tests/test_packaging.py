@@ -1,6 +1,5 @@
 """Each project builds the way pip builds it, from an sdist, and the result holds every file."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -45,29 +44,37 @@ def files(*directories):
     return {path for path in found if path.suffix != ".so" and not path.parts[0].endswith(".dist-info")}
 
 
+def expected_files(checkout, package):
+    expected = files(checkout / "packages" / package / "src")
+    if package == "kina-mlir":
+        native = (
+            path for path in files(checkout / "native") if path.parts[0] in {"core", "include", "library"}
+        )
+        expected |= {"kina_mlir/library/native" / path for path in native}
+    return expected
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_compiled(monkeypatch, tmp_path):
+    """test_install_git.py has pip compile the extension, which takes most of a minute."""
+    (tmp_path / "compiled").touch()
+    monkeypatch.setenv("KINA_NATIVE_MODULE", str(tmp_path / "compiled"))
+
+
 @pytest.mark.parametrize("package", PACKAGES)
 def test_a_package_builds_alone(checkout, package, tmp_path):
     site = unpacked_wheel(checkout / "packages" / package, tmp_path)
-    assert files(site) == files(checkout / "packages" / package / "src")
+    assert files(site) == expected_files(checkout, package)
     assert len(list(site.glob("*/py.typed"))) == 1
     assert len(list(site.glob("*/_native.*.so"))) == (package == "kina-runtime")
 
 
-def test_the_root_project_gives_a_working_command(checkout, tmp_path):
+def test_the_runtimes_sdist_has_the_sources_of_its_extension(checkout, tmp_path):
+    with tarfile.open(build("sdist", checkout / "packages/kina-runtime", tmp_path)) as sdist:
+        held = {Path(*Path(name).parts[1:]) for name in sdist.getnames()}
+    assert {"native" / path for path in files(checkout / "native")} <= held
+
+
+def test_the_root_project_holds_every_package(checkout, tmp_path):
     site = unpacked_wheel(checkout, tmp_path)
-    assert files(site) == files(*checkout.glob("packages/*/src"))
-    (tmp_path / "double.kina").write_text("fn main() -> i64 { 21 * 2 }\n")
-    script = f"""
-import importlib.metadata, kina, kina_runtime._native as native
-assert kina.__file__.startswith({str(site)!r}) and native.__file__.startswith({str(site)!r})
-command = importlib.metadata.distribution("kina-lang").entry_points["kina"]
-raise SystemExit(command.load()())
-"""
-    path = os.pathsep.join([str(site), os.environ.get("PYTHONPATH", "")])
-    output = subprocess.check_output(
-        [sys.executable, "-c", script, "run", "double.kina"],
-        cwd=tmp_path,
-        env={**os.environ, "PYTHONPATH": path},
-        text=True,
-    )
-    assert "42" in output
+    assert files(site) == {path for package in PACKAGES for path in expected_files(checkout, package)}

@@ -68,7 +68,10 @@ async def _lock(*specs: str) -> None:
 async def _install(lock_file: str, prefix: str, downloads: str) -> None:
     rows = [line.split() for line in Path(lock_file).read_text().splitlines()]
     found = await rattler.Gateway(cache_dir=Path(downloads, "index")).query(
-        _CHANNELS, {row[2] for row in rows}, [row[0] for row in rows], recursive=False
+        _CHANNELS,
+        [rattler.Subdir(name) for name in {row[2] for row in rows}],
+        [row[0] for row in rows],
+        recursive=False,
     )
     by_hash = {record.sha256.hex(): record for group in found for record in group if record.sha256}
     missing = [" ".join(row) for row in rows if row[3] not in by_hash]
@@ -76,8 +79,9 @@ async def _install(lock_file: str, prefix: str, downloads: str) -> None:
         raise LookupError("conda-forge has no package with this hash:\n" + "\n".join(missing))
     records = [by_hash[row[3]] for row in rows]
     sizes = {record.name.normalized: record.size or 1 for record in records}
-    progress = _Progress(Path(lock_file).name.partition(".")[0], sizes)
-    await rattler.install(records, prefix, cache_dir=downloads, show_progress=False, reporter=progress)
+    # The methods that _Progress inherits do nothing, which mypy takes for their being abstract.
+    progress = _Progress(Path(lock_file).name.partition(".")[0], sizes)  # type: ignore[abstract]
+    await rattler.install(records, prefix, Path(downloads), show_progress=False, reporter=progress)
 
 
 if __name__ == "__main__":

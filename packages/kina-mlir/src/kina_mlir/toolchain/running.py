@@ -68,7 +68,7 @@ def run(
     # Before Kina takes the blame: a library that the tool loads may have been damaged.
     if result.returncode == _LOADER_FAILED or receipt.shows_damage(directory()):
         raise _damaged(tool, _said(result))
-    command = shlex.join([tool, *map(os.fspath, arguments)])
+    command = shlex.join([tool, *map(str, arguments)])
     raise ToolchainError("K9020", f"`{command}` failed on Kina's output: {_said(result)}")
 
 
