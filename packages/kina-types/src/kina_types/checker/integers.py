@@ -124,7 +124,11 @@ def dimension(scope: Scope, operand: Operand, role: str) -> Dim:
         return representable(scope.at(operand.span), dim)
     type_, help = own_type(operand.term), division_hint(operand)
     if isinstance(operand.term, ListOf) and any(isinstance(item, Pack) for item in operand.term.items):
-        help = f"write `*{operand.code}` for all of these axes"
+        match operand.term.items:
+            case [Pack(name)]:
+                help = f"write `*{name}` for all of these axes"
+            case _:
+                help = f"write `*{operand.code}` for all of these axes"
     elif type_ and not type_.shape and type_.element in (DType.I64, DType.I32):
         help = f"`as_index({operand.code}, N)` checks it at run time, and an Index can be used as a dimension"
     scope.at(operand.span).refuse(Code.NOT_DIMENSION, f"{role} must be a dimension", operand.label, help)

@@ -277,9 +277,10 @@ def _loop(scope: Scope, node: ast.For) -> Term:
             stop = integers.dimension(scope, last, "the end of a range") - shift
         else:
             stop = _limit(scope, last)
-        return _repeat(
-            scope, node, start, stop, lambda _, index: Dimension(index + shift), shift == facts.ZERO
-        )
+        spelling = node.pattern.span.text if isinstance(node.pattern, ast.NamePattern) else "position"
+        if shift != facts.ZERO:
+            spelling = f"({spelling} + {-shift})"
+        return _repeat(scope, node, start, stop, lambda _, index: Dimension(index + shift), spelling)
     found = expressions.operand(scope, node.iterable)
     match found.term:
         case ListOf(items) | TupleOf(items) if not shapes.has_pack(items):
@@ -292,7 +293,7 @@ def _loop(scope: Scope, node: ast.For) -> Term:
             def item_at(inner: Scope, index: Dim) -> Term:
                 return indexing.subscript(inner, found, [Position(found.holding(Dimension(index)))])
 
-            return _repeat(scope, node, facts.ZERO, length, item_at)
+            return _repeat(scope, node, facts.ZERO, length, item_at, "position")
         case _:
             help = f"write `0..{found.text}`" if isinstance(found.term, Dimension) else None
             title = "`for` needs a range, a list, or a tensor with a first axis"
@@ -334,11 +335,10 @@ def _repeat(
     start: Dim,
     stop: Dim,
     item: Callable[[Scope, Dim], Term],
-    is_named: bool = False,
+    spelling: str,
 ) -> Term:
-    """T-For. What the body changes is in cells. The pattern names the count itself if `is_named`."""
-    is_index = is_named and isinstance(node.pattern, ast.NamePattern)
-    name = scope.fresh(node.pattern.span.text if is_index else "position", is_position=True)
+    """T-For. What the body changes is in cells. Messages call its count `spelling`."""
+    name = scope.fresh(spelling, is_position=True)
     index = Dim.var(name)
     inner = scope.nested(
         *([facts.at_most(start, index)] if start != facts.ZERO else []), facts.below(index, stop)
