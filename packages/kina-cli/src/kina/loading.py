@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import kina_types
 from kina.backends import BACKENDS
 from kina.entry import Entry
-from kina.errors import CompileWarning
+from kina.errors import CompileError, CompileWarning, fault, whole_file
 from kina.program import Program, accept
 
 
@@ -29,19 +31,24 @@ class Module:
 
 def load(path: str | os.PathLike[str], *, backend: str = "jit") -> Module:
     """Checks a `.kina` or `.kir` file. Raises CompileError if it is unreadable or has errors."""
-    return _module(kina_types.check_file(os.fspath(path)), backend)
+    name = os.fspath(path)
+    return _module(partial(kina_types.check_file, name), name, backend)
 
 
 def loads(text: str, *, backend: str = "jit") -> Module:
     """Checks a program given as text. It imports files relative to the working directory."""
     if not isinstance(text, str):
         raise TypeError(f"kina.loads takes source text, not {type(text).__name__}; kina.load reads a file")
-    return _module(kina_types.check(text), backend)
+    return _module(partial(kina_types.check, text), "<input>", backend)
 
 
-def _module(checked: kina_types.Checked, backend: str) -> Module:
+def _module(check: Callable[[], kina_types.Checked], name: str, backend: str) -> Module:
     if backend not in BACKENDS:
-        raise ValueError(f"there is no back end {backend!r}; choose {' or '.join(map(repr, BACKENDS))}")
+        raise ValueError(f"there is no back end {backend!r}; choose one of {', '.join(map(repr, BACKENDS))}")
+    try:
+        checked = check()
+    except Exception as error:
+        raise CompileError([fault(error, "checking the program", whole_file(name))]) from error
     program = accept(checked)
     for diagnostic in checked.diagnostics:
         warnings.warn(CompileWarning(diagnostic), stacklevel=3)
