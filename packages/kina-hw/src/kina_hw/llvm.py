@@ -33,6 +33,7 @@ _BINARY = {
 }
 _INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "fma": "fma"}
 _CASTS = {"extend_unsigned": "zext", "bitcast": "bitcast", "address": "ptrtoint"}
+_UNLIKELY = '!{!"branch_weights", i32 1, i32 2000}'
 
 
 def to_llvm(program: ir.Program) -> str:
@@ -271,8 +272,7 @@ class _Function:
     def _start_failure(self, condition: str) -> str:
         """Opens the block that runs if the condition holds, and gives the label of the other."""
         failed, passed = self._labels("failed", "passed")
-        unlikely = self._temporary(self._external("i1", "llvm.expect.i1", f"i1 {condition}", "i1 0"))
-        self._line(f"br i1 {unlikely}, label %{failed}, label %{passed}")
+        self._line(f"br i1 {condition}, label %{failed}, label %{passed}, !prof {_UNLIKELY}")
         self._start(failed)
         return passed
 

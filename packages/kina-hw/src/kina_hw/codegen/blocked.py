@@ -9,8 +9,9 @@ from itertools import accumulate
 from kina_hw.codegen import microkernel, tasks
 from kina_hw.codegen.lookahead import Lookahead, Stream, reads
 from kina_hw.codegen.microkernel import Blocking
-from kina_hw.codegen.products import Block, Contraction, Interval, Matrix, along_depth
+from kina_hw.codegen.products import Block, Contraction, Interval, Layout, Matrix, along_depth
 from kina_hw.codegen.scope import Scope
+from kina_hw.plan.expressions import as_position, merge_loops
 from kina_hw.targets import Target
 from kina_hw.tile.term import Term
 
@@ -140,9 +141,11 @@ class _Multiplier:
         kernel = contraction.kernel
         streams = [Stream(self.output, kernel.value.dtype, kernel.position)]
         streams += reads(self.scope, kernel.value, without=contraction.fold)
-        with self.builder.when(last, [ahead.count]):
-            nests = (contraction.rows, contraction.columns)
-            ahead.note(self._within(strip), streams, nests, (strip.rows, strip.columns))
+        with self.builder.when(last):
+            for stream in streams:
+                nests, (position,) = merge_loops([contraction.rows, contraction.columns], [stream.position])
+                merged = replace(stream, position=as_position(position))
+                ahead.note(self._within(strip), [merged], nests, (strip.rows, strip.columns))
 
         def note(matrix: Matrix, part: _Round, block: Sequence[Interval]) -> None:
             ahead.note(
@@ -169,7 +172,7 @@ class _Multiplier:
 
     def _pack_left(self, strip: _Round) -> None:
         stride = max(self.blocking.left_strides)
-        self.source.copy(self._within(strip), self._left_block(strip), self.left, lambda i, j: i * stride + j)
+        self.source.copy(self._within(strip), self._left_block(strip), self.left, Layout(stride))
 
     def _pack_right(self, part: _Round) -> None:
         builder, blocking, matrix = self.builder, self.blocking, self.contraction.right
@@ -178,17 +181,17 @@ class _Multiplier:
             stride = blocking.padded(blocking.depth)
             with builder.range(first, stop, blocking.lanes) as column:
                 columns = column, (column + blocking.lanes).at_most(stop)
-                matrix.copy(scope, (columns, depth), self.staging, lambda row, k: row * stride + k)
-                panel = self.right.offset(blocking.in_panels(0, column - first) * blocking.size)
+                matrix.copy(scope, (columns, depth), self.staging, Layout(stride))
+                panel = self.right.offset(blocking.panels.place(0, column - first) * blocking.size)
                 sizes = columns[1] - column, depth[1] - depth[0]
                 microkernel.transpose_into_panel(blocking, self.staging, panel, *sizes)
         elif len(matrix.inner) == 1:
-            matrix.copy(scope, (depth, part.columns), self.right, blocking.in_panels)
+            matrix.copy(scope, (depth, part.columns), self.right, blocking.panels)
         else:
             # Runs start anywhere, and a vector must not straddle two panels, so a row is first laid straight.
             with builder.range(*depth) as k:
-                matrix.copy(scope, ((k, k + 1), part.columns), self.staging, lambda _, column: column)
+                matrix.copy(scope, ((k, k + 1), part.columns), self.staging, Layout(0))
                 self.staging.store(builder.constant(0, blocking.scalar, blocking.lanes), stop - first)
                 with builder.range(0, stop - first, blocking.lanes) as column:
                     vector = self.staging.load(blocking.scalar, column, blocking.lanes)
-                    self.right.store(vector, blocking.in_panels(k - depth[0], column))
+                    self.right.store(vector, blocking.panels.place(k - depth[0], column))

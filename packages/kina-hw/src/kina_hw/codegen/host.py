@@ -208,7 +208,7 @@ class _Host:
                 return [slots.offset(n * _SLOT).load(type_.scalar) for n, type_ in enumerate(types)]
             case ops.If(fact):
                 condition = operands[0] if fact is None else self.dims.holds(fact)
-                then, otherwise = (builder.region((), partial(self._body, body)) for body in step.bodies)
+                then, otherwise = (builder.branch(partial(self._body, body, ())) for body in step.bodies)
                 return builder.emit(
                     ir.If(then, otherwise), [condition], [result.type for result in then.results]
                 )

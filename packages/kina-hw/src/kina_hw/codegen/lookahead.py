@@ -43,39 +43,48 @@ def reads(scope: Scope, value: Expr, without: Expr | None = None) -> list[Stream
 
 
 class Lookahead:
+    """A list in memory: how many addresses there are, then the addresses."""
+
     def __init__(self, addresses: Term) -> None:
         self.builder, self.addresses = addresses.builder, addresses
-        addresses.store(addresses)  # An empty list still gives something to ask for.
-        self.count = Variable(self.builder.index(0))
+        addresses.store(self.builder.index(0))
+        addresses.store(addresses, 1)  # An empty list still gives something to ask for.
 
     def note(
-        self, scope: Scope, streams: Sequence[Stream], nests: tuple[Nest, Nest], block: Sequence[Interval]
+        self, scope: Scope, streams: Sequence[Stream], nests: Sequence[Nest], block: Sequence[Interval]
     ) -> None:
-        """Adds the lines of a block of each stream whose rows are stretches of memory."""
-        builder, count, (outer, (inner, *others)), (rows, columns) = self.builder, self.count, nests, block
+        """Adds the lines of a block of each stream whose rows are evenly spaced stretches of memory."""
+        ((outer, *above), (inner, *beside)), (rows, columns) = nests, block
         for stream in streams:
-            position = stream.position
-            varies = any(loop.name in position.free for loop in outer)
-            if others or position.lookups or not varies or position.stride(inner.name) != Dim.of(1):
-                continue
-            with builder.range(*rows, carry=[count]) as row:
-                corner = scope.inside({**scope.coordinates(outer, row), inner: columns[0]})
-                first = stream.pointer(corner).address()
-                length = (first & (LINE - 1)) + (columns[1] - columns[0]) * stream.dtype.bytes
-                lines = length.ceil_div(LINE).at_most(_CAPACITY - count.value)
-                with builder.range(0, lines, _AT_ONCE) as line:
-                    addresses = first + (line + builder.lane_numbers(Scalar.I64, _AT_ONCE)) * LINE
-                    self.addresses.store(addresses, count.value + line)
-                count.value += lines
+            position, size = stream.position, stream.dtype.bytes
+            stride = position.stride(outer.name)
+            regular = not (above or beside or position.lookups) and position.stride(inner.name) == Dim.of(1)
+            if regular and stride is not None and stride.constant != 0:
+                first = stream.pointer(scope.inside({outer: rows[0], inner: columns[0]})).address()
+                shape = [rows[1] - rows[0], scope.dim(stride) * size, (columns[1] - columns[0]) * size]
+                self.builder.call_shared((), "look", ir.Role.HELPER, [self.addresses, first, *shape], _append)
+
+
+def _append(parameters: list[Term]) -> None:
+    addresses, first, rows, stride, length = parameters
+    builder, count = addresses.builder, Variable(addresses.load(Scalar.I64))
+    with builder.range(0, rows, carry=[count]) as row:
+        start = first + row * stride
+        lines = ((start & (LINE - 1)) + length).ceil_div(LINE).at_most(_CAPACITY - count.value)
+        with builder.range(0, lines, _AT_ONCE) as line:
+            found = builder.lane_numbers(Scalar.I64, _AT_ONCE) * LINE + (start + line * LINE)
+            addresses.store(found, count.value + line + 1)
+        count.value += lines
+    addresses.store(count.value)
 
 
 class Cursor:
     """Goes through a list of addresses in a given number of steps."""
 
-    def __init__(self, addresses: Term, count: Term, steps: Term) -> None:
-        self.addresses = addresses
-        self.pace = (count << _FRACTION_BITS) // steps.at_least(1)
-        self.place = Variable(count.like(0))
+    def __init__(self, addresses: Term, steps: Term) -> None:
+        self.addresses = addresses.offset(8)
+        self.pace = (addresses.load(Scalar.I64) << _FRACTION_BITS) // steps.at_least(1)
+        self.place = Variable(steps.like(0))
 
     def step(self) -> None:
         address = self.addresses.load(Scalar.POINTER, self.place.value >> _FRACTION_BITS)

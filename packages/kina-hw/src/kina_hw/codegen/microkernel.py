@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kina_hw.codegen.lookahead import LINE, LIST_BYTES, Cursor, Lookahead
+from kina_hw.codegen.products import Layout
 from kina_hw.codegen.scope import Scope
 from kina_hw.plan.expressions import Fold
 from kina_hw.targets import Target
@@ -91,10 +92,10 @@ class Blocking:
             LIST_BYTES
         ]
 
-    def in_panels(self, k: Value, column: Term) -> Term:
-        """Where an element of the right block is packed."""
-        width = self.tile_columns
-        return (column >> (width.bit_length() - 1)) * self.panel_stride + (column & (width - 1)) + k * width
+    @property
+    def panels(self) -> Layout:
+        """How the right block is packed."""
+        return Layout(self.tile_columns, self.panel_stride)
 
 
 def multiply(
@@ -107,15 +108,15 @@ def multiply(
     builder = ahead.builder
 
     def body(parameters: list[Term]) -> None:
-        left, right, sums, rows, columns, depth, accumulate, addresses, count = parameters
+        left, right, sums, rows, columns, depth, accumulate, addresses = parameters
         # Columns past the last are zero up to a whole vector, so only whole vectors are computed.
         vectors_end = columns.round_up(blocking.lanes)
         across, down = vectors_end // blocking.tile_columns, rows // blocking.tile_rows
         tiles_end = across * blocking.tile_columns
-        cursor = Cursor(addresses, count, across * down * (depth // _UNROLL))
+        cursor = Cursor(addresses, across * down * (depth // _UNROLL))
         for vectors, first, last in ((blocking.tile_vectors, 0, tiles_end), (1, tiles_end, vectors_end)):
             with builder.range(first, last, vectors * blocking.lanes, [cursor.place]) as column:
-                panel = right.offset(blocking.in_panels(0, column) * blocking.size)
+                panel = right.offset(blocking.panels.place(0, column) * blocking.size)
                 start = builder.index(0)
                 for height in (blocking.tile_rows, 4, 2, 1):
                     stop = start + (rows - start) // height * height
@@ -133,7 +134,7 @@ def multiply(
                         )
                     start = stop
 
-    arguments = [*operands, *sizes, ahead.addresses, ahead.count.value]
+    arguments = [*operands, *sizes, ahead.addresses]
     builder.call_shared((blocking, step), "multiply", Role.HELPER, arguments, body)
 
 

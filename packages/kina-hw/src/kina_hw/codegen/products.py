@@ -9,11 +9,12 @@ operands need no copy of their own.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from kina_hw.codegen import costs
 from kina_hw.codegen.scope import Scope
+from kina_hw.codegen.sharing import Part, call_part
 from kina_hw.numerics import elements
 from kina_hw.plan.expressions import (
     LOOP_PREFIX,
@@ -24,6 +25,7 @@ from kina_hw.plan.expressions import (
     Literal,
     Loop,
     Nest,
+    as_position,
     merge_loops,
     nodes,
     rewrite,
@@ -31,13 +33,26 @@ from kina_hw.plan.expressions import (
 )
 from kina_hw.plan.steps import Kernel
 from kina_hw.tile.ir import Scalar
-from kina_hw.tile.term import Term
+from kina_hw.tile.term import Term, Value
 from kina_smt import Dim
 
 Interval: TypeAlias = tuple[Term, Term]
 Block: TypeAlias = tuple[Interval, Interval]
 
 _ONE_ROW = (Loop(f"{LOOP_PREFIX}row", Dim.of(1)),)
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """Rows that are `stride` apart. With `panels`, each `stride` columns begin that far after the last."""
+
+    stride: int
+    panels: int | None = None
+
+    def place(self, row: Value, column: Term) -> Term:
+        if self.panels is not None:
+            column = (column >> (self.stride.bit_length() - 1)) * self.panels + (column & (self.stride - 1))
+        return column + row * self.stride
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,14 +68,18 @@ class Matrix:
         (outer, inner), (value,) = merge_loops([outer, inner], [value])
         return Matrix(value, outer, inner)
 
-    def copy(self, outside: Scope, block: Block, to: Term, place: Callable[[Term, Term], Term]) -> None:
+    def copy(self, outside: Scope, block: Block, to: Term, layout: Layout) -> None:
         """Stores whole vectors: the zeros after the end of a run land in padding, or under the next run."""
 
-        def body(scope: Scope, row: Term, column: Term) -> None:
-            to.store(scope.vector(self.value), place(row, column))
+        def body(part: Part) -> None:
+            (value,), (to, *bounds) = part.roots, part.terms
+            lanes = to.builder.lanes(elements.register(value.dtype))
+            _sweep(
+                part, bounds, lanes, [value], lambda at, i, j: to.store(at.vector(value), layout.place(i, j))
+            )
 
-        lanes = to.builder.lanes(elements.register(self.value.dtype))
-        _sweep(outside, (self.outer, self.inner), block, lanes, [self.value], body)
+        terms = [to, *block[0], *block[1]]
+        call_part("copy", layout, Part(outside, [self.value], (self.outer, self.inner), terms), body)
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,14 +110,27 @@ class Contraction:
 
     def finish(self, outside: Scope, block: Block, output: Term, sums: Term, stride: int) -> None:
         """Runs the epilogue on a block whose sums are complete."""
-        kernel = self.kernel
+        dtype, scalar = self.kernel.value.dtype, self.scalar
+        # The sums stand in as one more input, whose value is never asked for.
+        outside = replace(outside, inputs=[*outside.inputs, sums])
+        total = Argument(self.fold.dtype, len(outside.inputs) - 1)
+        roots = rewrite(
+            [total, self.kernel.position, self.kernel.value], lambda node: node, {self.fold: total}
+        )
+        nests, roots = merge_loops([self.rows, self.columns], roots)
 
-        def body(scope: Scope, row: Term, column: Term) -> None:
-            assert scope.lanes
-            scope.known[self.fold] = sums.load(self.scalar, row * stride + column, scope.lanes.count)
-            scope.store(output, kernel.value.dtype, kernel.position, scope.value(kernel.value))
+        def body(part: Part) -> None:
+            (total, position, value), (output, stride, *bounds) = part.roots, part.terms
 
-        _sweep(outside, (self.rows, self.columns), block, output.builder.lanes(self.scalar), (), body)
+            def write(scope: Scope, row: Term, column: Term) -> None:
+                assert scope.lanes
+                scope.known[total] = scope.inputs[0].load(scalar, row * stride + column, scope.lanes.count)
+                scope.store(output, dtype, as_position(position), scope.value(value))
+
+            _sweep(part, bounds, output.builder.lanes(scalar), (), write)
+
+        terms = [output, output.builder.index(stride), *block[0], *block[1]]
+        call_part("epilogue", (), Part(outside, roots, nests, terms), body)
 
 
 def find_contraction(kernel: Kernel) -> Contraction | None:
@@ -153,22 +185,21 @@ def along_depth(value: Expr, depth: Nest, others: Nest) -> int:
 
 
 def _sweep(
-    outside: Scope,
-    nests: tuple[Nest, Nest],
-    block: Block,
+    part: Part,
+    bounds: Sequence[Term],
     lanes: int,
     roots: Sequence[Expr],
     body: Callable[[Scope, Term, Term], None],
 ) -> None:
     """Runs the body on each vector of a block, with its row and column counted from the corner."""
-    (outer, inner), (rows, columns) = nests, block
-    with outside.builder.range(*rows) as row:
+    outside, (outer, inner), (top, bottom, first, stop) = part.scope, part.nests, bounds
+    with outside.builder.range(top, bottom) as row:
         scope = outside.inside(outside.coordinates(outer, row))
-        with scope.runs(inner, *columns, roots) as run:
+        with scope.runs(inner, first, stop, roots) as run:
             run.scope.vectors(
                 inner[-1],
                 (run.start, run.stop),
                 lanes,
                 2 if len(inner) == 1 else 1,
-                lambda inside, i: body(inside, row - rows[0], run.base + i - columns[0]),
+                lambda inside, i: body(inside, row - top, run.base + i - first),
             )

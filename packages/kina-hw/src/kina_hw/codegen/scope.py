@@ -62,12 +62,16 @@ class Scope:
     def dim(self, dim: Dim, atoms: Mapping[Atom, Term] | None = None) -> Term:
         """In the first lane. It may wrap around on the way, which is harmless when the result is in range."""
         table, total = atoms or self.atoms, self.builder.index(0)
-        for monomial, coefficient in dim.terms:
+        for monomial, coefficient in sorted(dim.terms, key=lambda term: self._level(term[0], table)):
             # Loop variables sort first; multiplying by them last leaves a stride that is computed only once.
             total += reduce(
                 Term.__mul__, [table[x] for x in reversed(monomial)], self.builder.index(coefficient)
             )
         return total
+
+    def _level(self, monomial: Sequence[Atom], table: Mapping[Atom, Term]) -> int:
+        """Adding what changes least first leaves partial sums that outer loops can compute."""
+        return max((self.builder.level(table[atom]) for atom in monomial), default=0)
 
     def value(self, node: Expr) -> Term:
         if node not in self.known:

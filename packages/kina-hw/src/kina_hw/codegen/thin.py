@@ -10,8 +10,10 @@ from itertools import accumulate
 
 from kina_hw.codegen import tasks
 from kina_hw.codegen.lookahead import LINE, reads
-from kina_hw.codegen.products import Contraction, Interval, Matrix
+from kina_hw.codegen.products import Block, Contraction, Interval, Layout, Matrix
 from kina_hw.codegen.scope import Scope
+from kina_hw.codegen.sharing import Part, call_part
+from kina_hw.numerics import elements
 from kina_hw.tile import ir
 from kina_hw.tile.builder import Variable, current
 from kina_hw.tile.term import Term
@@ -55,64 +57,71 @@ def emit(scope: Scope, call: Term, contraction: Contraction, output: Term, scrat
         with builder.range(start, stop) as block:
             first = block % blocks * width
             inside = scope.inside(scope.coordinates(contraction.batch, block // blocks))
-            _Block(inside, contraction, regions, rows, (first, (first + width).at_most(columns))).emit(
-                depth, output
+            block_columns = first, (first + width).at_most(columns)
+            _emit_block(
+                inside, contraction, ((builder.index(0), rows), block_columns), depth, [output, *regions]
             )
 
 
-class _Block:
-    def __init__(
-        self, scope: Scope, contraction: Contraction, regions: list[Term], rows: Term, columns: Interval
-    ) -> None:
-        self.scope, self.builder, self.contraction = scope, scope.builder, contraction
-        self.left, self.sums, self.totals = regions
-        self.rows, self.columns = rows, columns
-        self.scalar, self.lanes = contraction.scalar, scope.builder.lanes(contraction.scalar)
+def _emit_block(
+    scope: Scope, contraction: Contraction, block: Block, depth: Term, buffers: list[Term]
+) -> None:
+    builder, right, (rows, columns), (output, left, *sums) = scope.builder, contraction.right, block, buffers
+    source = Matrix.of(contraction.left, contraction.rows, contraction.fold.loops)
+    with builder.range(0, depth.at_least(1), _DEPTH) as k:
+        span = k, (k + _DEPTH).at_most(depth)
+        source.copy(scope, (rows, span), left, Layout(_LEFT_STRIDE))
+        part = Part(scope, [right.value], (right.outer, right.inner), [left, *sums, rows[1], *columns, *span])
+        by_rows = contraction.right_by_rows
+        call_part("stream", by_rows, part, lambda part: _Streamer(part).emit(by_rows))
+    contraction.finish(scope, block, output, sums[0], _SUMS_STRIDE)
+
+
+class _Streamer:
+    """Multiplies the copied rows by one part of the depth of a block of columns."""
+
+    def __init__(self, part: Part) -> None:
+        self.scope, self.builder = part.scope, part.scope.builder
+        (self.value,), ((self.outer,), (self.inner,)) = part.roots, part.nests
+        self.left, self.totals, self.sums, self.rows, first, stop, top, bottom = part.terms
+        self.columns, self.depth = (first, stop), (top, bottom)
+        self.scalar = elements.register(self.value.dtype)
+        self.lanes = self.builder.lanes(self.scalar)
         self.zero = self.builder.constant(0, self.scalar, self.lanes)
 
-    def emit(self, depth: Term, output: Term) -> None:
-        builder, contraction, rows = self.builder, self.contraction, (self.builder.index(0), self.rows)
-        left = Matrix.of(contraction.left, contraction.rows, contraction.fold.loops)
-        width = self.columns[1] - self.columns[0]
-        with builder.range(0, depth.at_least(1), _DEPTH) as k:
-            part = k, (k + _DEPTH).at_most(depth)
-            left.copy(self.scope, (rows, part), self.left, lambda row, column: row * _LEFT_STRIDE + column)
-            # Later parts of the depth are summed apart and then added, which keeps a long sum accurate.
-            sums = k.equals(0).select(self.totals, self.sums)
-            if contraction.right_by_rows:
-                with builder.range(*rows) as row, builder.range(0, width, self.lanes) as column:
-                    sums.store(self.zero, row * _SUMS_STRIDE + column)
-                self._add_scaled_rows(part, sums)
-            else:
-                self._dot_columns(part, sums)
-            with (
-                builder.when(k > 0),
-                builder.range(*rows) as row,
-                builder.range(0, width, self.lanes) as column,
-            ):
-                place = row * _SUMS_STRIDE + column
-                old, new = (buffer.load(self.scalar, place, self.lanes) for buffer in (self.totals, sums))
-                self.totals.store(old + new, place)
-        contraction.finish(self.scope, (rows, self.columns), output, self.totals, _SUMS_STRIDE)
+    def emit(self, by_rows: bool) -> None:
+        builder, width, later = self.builder, self.columns[1] - self.columns[0], self.depth[0] > 0
+        # Later parts of the depth are summed apart and then added, which keeps a long sum accurate.
+        sums = later.select(self.sums, self.totals)
+        if by_rows:
+            with builder.range(0, self.rows) as row, builder.range(0, width, self.lanes) as column:
+                sums.store(self.zero, row * _SUMS_STRIDE + column)
+        (self._add_scaled_rows if by_rows else self._dot_columns)(self.depth, sums)
+        with (
+            builder.when(later),
+            builder.range(0, self.rows) as row,
+            builder.range(0, width, self.lanes) as column,
+        ):
+            place = row * _SUMS_STRIDE + column
+            old, new = (buffer.load(self.scalar, place, self.lanes) for buffer in (self.totals, sums))
+            self.totals.store(old + new, place)
 
     def _right(self, lanes: Scope, outer: Term, inner: Term, ahead: int) -> Term:
         """A vector of the right operand.
 
         It also asks for the one that many lines of the matrix further on.
         """
-        right = self.contraction.right
-        (outer_loop,), (inner_loop,) = right.outer, right.inner
         assert lanes.lanes
         if lanes.lanes.mask is None:
-            further = self.scope.inside({outer_loop: outer + ahead, inner_loop: inner})
-            for stream in reads(self.scope, right.value):
+            further = self.scope.inside({self.outer: outer + ahead, self.inner: inner})
+            for stream in reads(self.scope, self.value):
                 if not stream.position.lookups:
                     self.builder.emit(ir.Prefetch(), [stream.pointer(further)])
-        return self.scope.inside({outer_loop: outer, inner_loop: inner}, lanes.lanes).vector(right.value)
+        return self.scope.inside({self.outer: outer, self.inner: inner}, lanes.lanes).vector(self.value)
 
     def _per_line(self) -> int:
         """How many vectors of the right operand, up to four, come from one cache line."""
-        sizes = [stream.dtype.bytes for stream in reads(self.scope, self.contraction.right.value)]
+        sizes = [stream.dtype.bytes for stream in reads(self.scope, self.value)]
         return min(max(LINE // (max(sizes, default=LINE) * self.lanes), 1), 4)
 
     def _add_scaled_rows(self, depth: Interval, sums: Term) -> None:
@@ -131,7 +140,7 @@ class _Block:
                     total = left.load(self.scalar, row * _LEFT_STRIDE + n).fma(vector, total)
                 sums.store(total, place)
 
-        self.scope.vectors(self.contraction.right.inner[0], self.columns, self.lanes, 2, body)
+        self.scope.vectors(self.inner, self.columns, self.lanes, 2, body)
 
     def _dot_columns(self, depth: Interval, sums: Term) -> None:
         builder, lanes, (first, stop) = self.builder, self.lanes, self.columns
@@ -150,7 +159,7 @@ class _Block:
                     for factor, part in zip(factors, parts, strict=True):
                         total.value = factor.fma(vector.shuffle(range(part, part + lanes)), total.value)
 
-            self.scope.vectors(self.contraction.right.inner[0], depth, lanes, self._per_line(), body, totals)
+            self.scope.vectors(self.inner, depth, lanes, self._per_line(), body, totals)
             sums.store(_sum_of_each(list(current(totals))), row * _SUMS_STRIDE + (column - first))
 
 

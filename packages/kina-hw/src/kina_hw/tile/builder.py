@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 from kina_hw.targets import Target
 from kina_hw.tile import ir
@@ -20,11 +21,23 @@ class Variable:
     value: Term
 
 
+@dataclass(slots=True)
+class _Frame:
+    """A region under construction, and the pure values that it has computed."""
+
+    kind: Literal["function", "loop", "branch"]
+    instructions: list[ir.Instruction] = field(default_factory=list)
+    values: dict[Hashable, Term] = field(default_factory=dict)
+
+
 class Builder:
+    """A pure value is computed once, outside every loop that does not change it."""
+
     def __init__(self, target: Target) -> None:
         self.target = target
         self._numbers = itertools.count()
-        self._open: list[list[ir.Instruction]] = []
+        self._open: list[_Frame] = []
+        self._levels: dict[ir.Operand, int] = {}
         self._functions: list[ir.Function] = []
         self._names: dict[Hashable, str] = {}
         self._failures: dict[ir.Failure, int] = {}
@@ -55,13 +68,35 @@ class Builder:
     def lane_numbers(self, scalar: Scalar, lanes: int) -> Term:
         return Term(self, ir.Immediate(tuple(range(lanes)), Type(scalar, lanes)))
 
+    def level(self, term: Term) -> int:
+        """How many regions surround the term's definition."""
+        return self._levels.get(term.operand, 0)
+
     def emit(self, op: ir.Op, operands: Sequence[Term], results: Sequence[Type] = ()) -> list[Term]:
-        registers = self._registers(results)
-        self._open[-1].append(ir.Instruction(op, tuple(term.operand for term in operands), registers))
+        return self._place(len(self._open), op, operands, results)
+
+    def _place(self, level: int, op: ir.Op, operands: Sequence[Term], results: Sequence[Type]) -> list[Term]:
+        registers = self._registers(results, level)
+        instruction = ir.Instruction(op, tuple([term.operand for term in operands]), registers)
+        self._open[level - 1].instructions.append(instruction)
         return self._terms(registers)
 
     def value(self, op: ir.Op, operands: Sequence[Term], result: Type) -> Term:
-        return self.emit(op, operands, (result,))[0]
+        if not isinstance(op, ir.Compute | ir.Shuffle | ir.Library):
+            return self.emit(op, operands, (result,))[0]
+        key = (op, result, *[_identity(term.operand) for term in operands])
+        for frame in reversed(self._open):
+            if key in frame.values:
+                return frame.values[key]
+            if frame.kind == "function":
+                break
+        level = len(self._open)
+        if not _may_trap(op, operands):
+            least = max(map(self.level, operands))
+            while level > least and self._open[level - 1].kind == "loop":
+                level -= 1
+        (term,) = self._place(level, op, operands, (result,))
+        return self._open[level - 1].values.setdefault(key, term)
 
     def stack(self, byte_count: int) -> Term:
         return self.value(ir.Stack(byte_count), (), ir.POINTER)
@@ -70,21 +105,26 @@ class Builder:
         number = self._failures.setdefault(failure, len(self._failures))
         self.emit(ir.FailIf(number), (condition, call, *details))
 
-    def _registers(self, types: Sequence[Type]) -> tuple[ir.Register, ...]:
-        return tuple(ir.Register(next(self._numbers), type_) for type_ in types)
+    def _registers(self, types: Sequence[Type], level: int) -> tuple[ir.Register, ...]:
+        registers = tuple([ir.Register(next(self._numbers), type_) for type_ in types])
+        self._levels.update(dict.fromkeys(registers, level))
+        return registers
 
     def _terms(self, registers: Sequence[ir.Register]) -> list[Term]:
         return [Term(self, register) for register in registers]
 
     # Regions.
 
-    def region(self, types: Sequence[Type], body: Callable[[list[Term]], Sequence[Term] | None]) -> ir.Region:
-        parameters = self._registers(types)
-        self._open.append([])
-        return self._close(parameters, body(self._terms(parameters)) or ())
+    def _enter(self, kind: Literal["function", "loop", "branch"], types: Sequence[Type] = ()) -> list[Term]:
+        self._open.append(_Frame(kind))
+        return self._terms(self._registers(types, len(self._open)))
 
-    def _close(self, parameters: tuple[ir.Register, ...], results: Sequence[Term]) -> ir.Region:
-        return ir.Region(parameters, tuple(self._open.pop()), tuple(term.operand for term in results))
+    def _close(self, parameters: Sequence[Term], results: Sequence[Term]) -> ir.Region:
+        registers = tuple(term.operand for term in parameters if isinstance(term.operand, ir.Register))
+        return ir.Region(registers, tuple(self._open.pop().instructions), tuple(x.operand for x in results))
+
+    def branch(self, body: Callable[[], Sequence[Term]]) -> ir.Region:
+        return self._close(self._enter("branch"), body())
 
     @contextmanager
     def range(
@@ -92,10 +132,8 @@ class Builder:
     ) -> Iterator[Term]:
         """The step is positive."""
         initial = current(carry)
-        parameters = self._registers([ir.INDEX, *_types(initial)])
-        index, *carried = self._terms(parameters)
+        index, *carried = parameters = self._enter("loop", [ir.INDEX, *_types(initial)])
         assign(carry, carried)
-        self._open.append([])
         yield index
         loop = ir.For(self._close(parameters, current(carry)))
         bounds = [self.index(bound) for bound in (start, stop, step)]
@@ -104,25 +142,19 @@ class Builder:
     @contextmanager
     def repeat(self, condition: Callable[[], Term], carry: Sequence[Variable]) -> Iterator[None]:
         initial = current(carry)
-
-        def test(carried: list[Term]) -> list[Term]:
-            assign(carry, carried)
-            return [condition()]
-
-        test_region = self.region(_types(initial), test)
-        parameters = self._registers(_types(initial))
-        assign(carry, self._terms(parameters))
-        self._open.append([])
+        assign(carry, parameters := self._enter("loop", _types(initial)))
+        test = self._close(parameters, [condition()])
+        assign(carry, parameters := self._enter("loop", _types(initial)))
         yield
-        loop = ir.While(test_region, self._close(parameters, current(carry)))
+        loop = ir.While(test, self._close(parameters, current(carry)))
         assign(carry, self.emit(loop, initial, _types(initial)))
 
     @contextmanager
     def when(self, condition: Term, carry: Sequence[Variable] = ()) -> Iterator[None]:
         initial = current(carry)
-        self._open.append([])
+        self._enter("branch")
         yield
-        branch = ir.If(self._close((), current(carry)), self.region((), lambda _: initial))
+        branch = ir.If(self._close((), current(carry)), self.branch(lambda: initial))
         assign(carry, self.emit(branch, [condition], _types(initial)))
 
     # Functions.
@@ -130,7 +162,8 @@ class Builder:
     def function(
         self, name: str, role: ir.Role, types: Sequence[Type], body: Callable[[list[Term]], None]
     ) -> None:
-        self._functions.append(ir.Function(name, role, self.region(types, body)))
+        body(parameters := self._enter("function", types))
+        self._functions.append(ir.Function(name, role, self._close(parameters, ())))
 
     def call_shared(
         self,
@@ -149,17 +182,25 @@ class Builder:
     @contextmanager
     def parallel(self, call: Term, count: Term) -> Iterator[tuple[Term, Term]]:
         """Gives the index of a task and its worker. The body becomes a function of all that it uses."""
-        own = self._registers([ir.INDEX, ir.INDEX])
-        index, worker = self._terms(own)
-        self._open.append([])
+        index, worker = self._enter("function", [ir.INDEX, ir.INDEX])
         yield index, worker
-        body = self._close(own, ())
+        body = self._close((index, worker), ())
+        own = body.parameters
         captured = ir.free_registers(body)
         name = f"task.{own[0].number}"
         self._functions.append(
             ir.Function(name, ir.Role.HELPER, ir.Region((*own, *captured), body.instructions, ()))
         )
         self.emit(ir.Parallel(name), [call, count, *self._terms(captured)])
+
+
+def _identity(operand: ir.Operand) -> Hashable:
+    return operand if isinstance(operand, ir.Register) else (repr(operand.value), operand.type)
+
+
+def _may_trap(op: ir.Op, operands: Sequence[Term]) -> bool:
+    divides = isinstance(op, ir.Compute) and op.primitive in ("div", "rem")
+    return divides and not operands[0].scalar.is_float and operands[1].constant in (None, 0, -1)
 
 
 def current(variables: Sequence[Variable]) -> tuple[Term, ...]:
