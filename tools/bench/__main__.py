@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .cases import CASES, CHECK_CASE, CHECK_SECONDS, PEERS, Case
+from .cases import CASES, CHECK_CASE, CHECK_SECONDS, LIBRARY_RATIO, PEERS, Case
 from .workers import Worker, WorkerError
 
 # These pin OpenBLAS to kernels for an older CPU, which would handicap NumPy.
@@ -51,8 +51,8 @@ def _show(value: float, unit: str) -> str:
     return f"{value:.3g} {unit}".strip() if value < 999 else f"{value:.0f} {unit}".strip()
 
 
-def measure(case: Case, peers: list[str], rounds: int, seconds: float) -> list[Figure]:
-    timed = ["kina", *[peer for peer in case.peers if peer in peers]]
+def measure(case: Case, peers: list[str], library: bool, rounds: int, seconds: float) -> list[Figure]:
+    timed = ["kina", *["library"] * library, *[peer for peer in case.peers if peer in peers]]
     with ExitStack() as stack:
         workers, first_calls = {}, {}
         for name in dict.fromkeys([*timed, case.reference]):
@@ -66,6 +66,7 @@ def measure(case: Case, peers: list[str], rounds: int, seconds: float) -> list[F
             *_time_figures(case, samples),
             Figure(case.name, "kina, first call with compilation", first_calls["kina"], "s"),
             *_kina_figures(case, workers["kina"]),
+            *(_library_figures(case, samples, workers["library"]) if library else ()),
             *_error_figures(case, workers),
         ]
 
@@ -77,12 +78,20 @@ def _time_figures(case: Case, samples: dict[str, list[float]]) -> list[Figure]:
         limit = case.seconds if name == "kina" else None
         spread = f"{'; ' if limit else ''}rounds from {_show(min(values), 's')} to {_show(max(values), 's')}"
         figures.append(Figure(case.name, name, times[name], "s", limit, spread))
-    fastest = min((name for name in times if name != "kina"), key=times.__getitem__, default=None)
+    fastest = min((name for name in times if name in PEERS), key=times.__getitem__, default=None)
     if fastest:
         figures.append(
             Figure(case.name, f"kina over {fastest}", times["kina"] / times[fastest], "", case.ratio)
         )
     return figures
+
+
+def _library_figures(case: Case, samples: dict[str, list[float]], library: Worker) -> list[Figure]:
+    ratio = statistics.median(samples["library"]) / statistics.median(samples["kina"])
+    return [
+        Figure(case.name, "library over kina", ratio, "", LIBRARY_RATIO),
+        Figure(case.name, "kina build", library.ask("build_seconds"), "s", case.build_seconds),
+    ]
 
 
 def _kina_figures(case: Case, kina: Worker) -> list[Figure]:
@@ -140,6 +149,7 @@ def main() -> int:
     parser.add_argument("--peers", default=",".join(PEERS), help="comma-separated (default: %(default)s)")
     parser.add_argument("--rounds", type=int, default=5, help="rounds for each case (default: %(default)s)")
     parser.add_argument("--seconds", type=float, default=0.3, help="length of a round (default: %(default)s)")
+    parser.add_argument("--library", action="store_true", help="also time what `kina build` makes")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures to this file")
     options = parser.parse_args()
     patterns = options.cases or ["*"]
@@ -170,7 +180,7 @@ def main() -> int:
                 if name == CHECK_CASE:
                     found = measure_check(options.rounds)
                 else:
-                    found = measure(cases[name], peers, options.rounds, options.seconds)
+                    found = measure(cases[name], peers, options.library, options.rounds, options.seconds)
             except WorkerError as error:
                 print(error, file=sys.stderr)
                 failed = True

@@ -15,6 +15,8 @@ GPT2_HEADS = 12
 GPT2_VOCABULARY = 50257
 
 PEERS = ("numpy", "torch", "jax", "transformers")
+# The most time that a built library may take, over the JIT's.
+LIBRARY_RATIO = 1.1
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Case:
 
     Each result must be within `tolerance` of the `reference` peer's. The targets are optional: `ratio`
     over the fastest peer, `seconds` for a call, `kernels`, and `spare_megabytes` beyond the weights.
+    `choices` are the bindings that `kina build` needs, and `build_seconds` its target.
     """
 
     name: str
@@ -37,6 +40,8 @@ class Case:
     source: Path = Path(__file__).parent / "programs.kina"
     kina_function: str | None = None
     dimensions: tuple[tuple[str, int], ...] = ()
+    choices: tuple[str, ...] = ()
+    build_seconds: float | None = None
     reference: str = "numpy"
     peers: tuple[str, ...] = ("numpy", "torch", "jax")
 
@@ -75,6 +80,8 @@ CASES = (
         source=GPT2_SOURCE,
         kina_function="forward",
         dimensions=(("H", GPT2_HEADS),),
+        choices=("L=12",),
+        build_seconds=10,
         reference="transformers",
         peers=PEERS,
     ),

@@ -20,11 +20,11 @@ _read = cache(kina.read)
 
 
 def prepare(case: Case) -> Callable[[], Any]:
-    return _bind(case, case.inputs())
+    return bind(_load(case.source), case, case.inputs())
 
 
-def _bind(case: Case, inputs: list[Any]) -> Callable[[], Any]:
-    function = getattr(_load(case.source), case.kina_function or case.function)
+def bind(module: object, case: Case, inputs: list[Any]) -> Callable[[], Any]:
+    function = getattr(module, case.kina_function or case.function)
     arguments = [_read(value) if isinstance(value, Path) else value for value in inputs]
     return partial(function, *arguments, **dict(case.dimensions))
 
@@ -42,7 +42,7 @@ def compilations_for_other_inputs(case: Case) -> int:
     before = set(directory.rglob("*"))
     if not before:
         raise RuntimeError(f"the first compilation left nothing in {directory}, so none can be counted")
-    _bind(case, case.other_inputs())()
+    bind(_load(case.source), case, case.other_inputs())()
     return sum(path.is_file() for path in set(directory.rglob("*")) - before)
 
 

@@ -94,6 +94,9 @@ class _Session:
     def compilations_for_other_inputs(self) -> Any:
         return self._module.compilations_for_other_inputs(self._case)
 
+    def build_seconds(self) -> Any:
+        return self._module.build_seconds(self._case)
+
     def check_seconds(self) -> Any:
         return self._module.check_seconds()
 
