@@ -10,10 +10,17 @@ import numpy as np
 import pytest
 
 import kina
+from kina import backends
 
 ROOT = Path(__file__).parents[3]
 SHAPES = Path(__file__).parent / "shapes.kina"
 
+# Users run the linalg level only through `kina build -O0`.
+backends.BACKENDS["linalg"] = backends.LINALG
+THROUGH_MLIR = [pytest.param(name, marks=pytest.mark.toolchain) for name in ("mlir", "linalg")]
+EVERY_BACKEND = ["jit", "interpreter", *THROUGH_MLIR]
+
+every_backend = pytest.mark.parametrize("backend", EVERY_BACKEND)
 both_backends = pytest.mark.parametrize("backend", ["jit", "interpreter"])
 loads = cache(kina.loads)
 load = cache(kina.load)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from cli_support import assert_close, both_backends, loads, normal
+from cli_support import EVERY_BACKEND, assert_close, both_backends, loads, normal
 
 import kina
 from kina import pipeline
@@ -48,7 +48,7 @@ def embed(m, inner={"table": TABLE}, bias=BIAS, tokens=TOKENS, H=2):  # noqa: B0
     return m.embed({"inner": inner, "bias": bias}, tokens, H=H)
 
 
-@pytest.fixture(params=["jit", "interpreter"])
+@pytest.fixture(params=EVERY_BACKEND)
 def m(request):
     return loads(PROGRAM, backend=request.param)
 

@@ -1,11 +1,11 @@
-"""Whole programs on both back ends, against NumPy."""
+"""Whole programs on every back end, against NumPy."""
 
 import numpy as np
 import pytest
-from cli_support import ROOT, SHAPES, assert_close, both_backends, load, normal
+from cli_support import ROOT, SHAPES, assert_close, every_backend, load, normal
 from scipy.special import erf, softmax
 
-pytestmark = both_backends
+pytestmark = every_backend
 
 
 def skip_connection(x, w):

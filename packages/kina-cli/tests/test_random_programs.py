@@ -1,6 +1,6 @@
 """Random well-typed programs give NumPy's results on every back end, at every size, from one compilation.
 
-`KINA_RANDOM_SEEDS=1000:3000` runs other seeds.
+`KINA_RANDOM_SEEDS=1000:3000` runs other seeds, and all of them through MLIR too.
 """
 
 import os
@@ -10,14 +10,15 @@ from functools import lru_cache
 import numpy as np
 import pytest
 import random_programs
+from cli_support import THROUGH_MLIR
 from random_programs.arithmetic import DTYPES
 
 import kina
 import kina_types
 from kina_types.core.verify import verify
 
-BACKENDS = ("interpreter", "jit")
 SEEDS = range(*map(int, os.environ.get("KINA_RANDOM_SEEDS", "0:100").split(":")))
+SEEDS_THROUGH_MLIR = SEEDS if "KINA_RANDOM_SEEDS" in os.environ else SEEDS[:16]
 
 BUILTINS = """
 zeros ones full zeros_like iota tensor exp log log1p expm1 sqrt rsqrt tanh erf sin cos abs floor maximum
@@ -28,12 +29,22 @@ concat stack pad flip windows take_along_axis scatter_add sort top_k compress as
 generate = lru_cache(maxsize=1)(random_programs.generate)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("seed", SEEDS)
-def test_agrees_with_numpy(seed, backend):
+def assert_agrees_with_numpy(seed, backend):
     program = generate(seed)
     print(program.source)
     assert program.faults(kina.loads(program.source, backend=backend).main) == []
+
+
+@pytest.mark.parametrize("backend", ["interpreter", "jit"])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_agrees_with_numpy(seed, backend):
+    assert_agrees_with_numpy(seed, backend)
+
+
+@pytest.mark.parametrize("backend", THROUGH_MLIR)
+@pytest.mark.parametrize("seed", SEEDS_THROUGH_MLIR)
+def test_agrees_with_numpy_through_mlir(seed, backend):
+    assert_agrees_with_numpy(seed, backend)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::3])

@@ -6,10 +6,13 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+import llvmlite
+
 from kina import caching
 from kina.pipeline import Job
 from kina.signatures import describe
 from kina_hw import jit
+from kina_mlir import toolchain
 from kina_runtime import RunError
 from kina_runtime.elements import Array
 from kina_runtime.function import PythonEntry
@@ -32,20 +35,37 @@ class Built:
 Backend: TypeAlias = Callable[[Job, Collection[str], Callable[[Signature], None]], Built]
 
 
-def _jit(job: Job, given: Collection[str], rehearse: Callable[[Signature], None]) -> Built:
-    key = caching.key(job, given)
-    if (cached := caching.fetch(key)) is not None:
-        signature, code = cached
-    else:
-        signature = _signature(job, given)
-        rehearse(signature)
+@dataclass(frozen=True)
+class Native:
+    """Runs the object code of the pass `code`, whose table of failures comes from the pass `failures`.
+
+    `tools` identifies whatever the code depends on outside Kina's own packages.
+    """
+
+    failures: str
+    code: str
+    tools: Callable[[], str]
+
+    def __call__(self, job: Job, given: Collection[str], rehearse: Callable[[Signature], None]) -> Built:
+        try:
+            key = caching.key(job, given, f"{self.code} {self.tools()}")
+        except toolchain.ToolchainError as error:
+            raise job.refusal(error.code, error.message) from None
+        if (cached := caching.fetch(key)) is not None:
+            signature, code = cached
+        else:
+            rehearse(_signature(job, given))
+            signature, code = self.compile(job, given)
+            caching.store(key, signature, code)
+        loaded = jit.load_object(code)
+        return Built(signature, loaded.address, loaded)
+
+    def compile(self, job: Job, given: Collection[str]) -> tuple[Signature, bytes]:
+        """The signature with its failures, and an object that defines `kina_entry`."""
         failures = (
-            Failure(each.code, each.message, *_place(each.span)) for each in job.after("lower").failures
+            Failure(each.code, each.message, *_place(each.span)) for each in job.after(self.failures).failures
         )
-        signature, code = replace(signature, failures=tuple(failures)), job.after("compile")
-        caching.store(key, signature, code)
-    loaded = jit.load_object(code)
-    return Built(signature, loaded.address, loaded)
+        return replace(_signature(job, given), failures=tuple(failures)), job.after(self.code)
 
 
 def _interpreter(job: Job, given: Collection[str], _: Callable[[Signature], None]) -> Built:
@@ -68,4 +88,9 @@ def _place(span: Span | None) -> tuple[str, int, int]:
     return ("", 0, 0) if span is None else (span.source.name, span.line, span.column)
 
 
-BACKENDS: dict[str, Backend] = {"jit": _jit, "interpreter": _interpreter}
+JIT = Native("lower", "compile", lambda: llvmlite.__version__)
+TUNED = Native("lower", "compile-mlir", toolchain.fingerprint)
+# Not offered by name: users reach it through `kina build -O0`.
+LINALG = Native("linalg", "compile-linalg", toolchain.fingerprint)
+
+BACKENDS: dict[str, Backend] = {"jit": JIT, "mlir": TUNED, "interpreter": _interpreter}

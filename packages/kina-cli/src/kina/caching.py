@@ -9,8 +9,6 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-import llvmlite
-
 from kina.pipeline import Job
 from kina_ad import Specialisation
 from kina_hw.cache import Cache, default_directory
@@ -19,13 +17,32 @@ from kina_types.core import types
 from kina_types.core.display import show
 
 _HEADER = b"kina-function 1"
-_PACKAGES = ("kina", "kina_ad", "kina_hw", "kina_runtime", "kina_smt", "kina_syntax", "kina_types")
+_PACKAGES = (
+    "kina",
+    "kina_ad",
+    "kina_hw",
+    "kina_mlir",
+    "kina_runtime",
+    "kina_smt",
+    "kina_syntax",
+    "kina_types",
+)
 
 
-def key(job: Job, given: Collection[str]) -> str:
-    """A digest of everything that the code and its signature depend on."""
+def key(job: Job, given: Collection[str], tools: str) -> str:
+    """A digest of everything that the code and its signature depend on.
+
+    `tools` is what generates the code.
+    """
     sources = [(source.name, source.text) for source in job.program.sources]
-    parts = [_compiler(), repr(job.target), sources, job.name, specialisation_key(job.specialisation, given)]
+    parts = [
+        _compiler(),
+        tools,
+        repr(job.target),
+        sources,
+        job.name,
+        specialisation_key(job.specialisation, given),
+    ]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
@@ -67,10 +84,10 @@ def _structure(type_: types.Type) -> object:
 @cache
 def _compiler() -> str:
     """A digest of the compiler's own code. A version number would miss an edit in a checkout."""
-    digest = hashlib.sha256(llvmlite.__version__.encode())
+    digest = hashlib.sha256()
     for package in _PACKAGES:
         root = Path(import_module(package).__path__[0])
         for path in sorted(root.rglob("*")):
-            if path.suffix in (".py", ".lark"):
+            if path.suffix in (".py", ".lark", ".mlir"):
                 digest.update(f"{package}/{path.relative_to(root)}\0".encode() + path.read_bytes() + b"\0")
     return digest.hexdigest()

@@ -1,4 +1,4 @@
-"""The way from a checked program to object code, as a list of passes."""
+"""The ways from a checked program to object code, each a list of passes."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ import kina_hw
 from kina.errors import CompileError, fault, whole_file
 from kina.program import Program
 from kina_hw import jit
+from kina_mlir import driver, linalg, tuned
+from kina_mlir.toolchain import ToolchainError
 from kina_syntax import Diagnostic
 
 
@@ -22,20 +24,26 @@ class Job:
     name: str
     specialisation: kina_ad.Specialisation
     target_name: str = "host"
-    _products: dict[str, Any] = field(default_factory=dict, repr=False)
+    # The symbol that the MLIR passes give the function, since a library holds several.
+    entry: str = "kina_entry"
+    _products: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def target(self) -> kina_hw.Target:
         try:
             return kina_hw.target_named(self.target_name)
         except kina_hw.TargetError as error:
-            place = whole_file(self.program.sources[0].name)
-            raise CompileError([Diagnostic("error", "K8010", str(error), place)]) from None
+            raise self.refusal("K8010", str(error)) from None
+
+    def refusal(self, code: str, message: str) -> CompileError:
+        """An error that is the machine's, and so has no line in the program."""
+        return CompileError([Diagnostic("error", code, message, whole_file(self.program.sources[0].name))])
 
     def after(self, last: str) -> Any:
         """What the pass named `last` makes. No pass runs twice."""
+        ways = (PASSES, TUNED_PASSES, LINALG_PASSES)
         product: Any = self.program.module
-        for step in PASSES:
+        for step in next((way for way in ways if any(step.name == last for step in way)), ()):
             if step.name not in self._products:
                 self._products[step.name] = self._run(step, product)
             product = self._products[step.name]
@@ -50,6 +58,8 @@ class Job:
             raise
         except kina_ad.StageError as error:
             raise CompileError(error.diagnostics) from None
+        except ToolchainError as error:
+            raise self.refusal(error.code, error.message) from None
         except Exception as error:
             raise CompileError([fault(error, step.doing, self.program.place_of(self.name))]) from error
 
@@ -61,20 +71,40 @@ class Pass:
     run: Callable[[Job, Any], object]
 
 
+_STAGE = Pass(
+    "stage",
+    "running closures, structs and lists away",
+    lambda job, module: kina_ad.stage(module, job.name, job.specialisation),
+)
+_LOWER = Pass(
+    "lower",
+    "fusing, planning memory and tiling",
+    lambda job, staged: kina_hw.lower(staged.module, job.target),
+)
+
 PASSES = (
+    _STAGE,
+    _LOWER,
+    Pass("compile", "generating machine code", lambda job, tiled: jit.compile_object(tiled)),
+)
+
+TUNED_PASSES = (
+    _STAGE,
+    _LOWER,
+    Pass("mlir", "writing the tiled loops as MLIR", lambda job, tiled: tuned.emit(tiled, job.entry)),
     Pass(
-        "stage",
-        "running closures, structs and lists away",
-        lambda job, module: kina_ad.stage(module, job.name, job.specialisation),
+        "compile-mlir",
+        "compiling MLIR",
+        lambda job, text: driver.compile_object(text, tuned.LOWERING, job.target),
     ),
+)
+
+LINALG_PASSES = (
+    _STAGE,
+    Pass("linalg", "writing flat core as linalg", lambda job, staged: linalg.emit(staged.module)),
     Pass(
-        "lower",
-        "fusing, planning memory and tiling",
-        lambda job, staged: kina_hw.lower(staged.module, job.target),
-    ),
-    Pass(
-        "compile",
-        "generating machine code",
-        lambda job, tiled: jit.compile_object(tiled),
+        "compile-linalg",
+        "compiling linalg",
+        lambda job, emitted: linalg.compile_object(emitted, job.target, job.entry),
     ),
 )

@@ -1,4 +1,4 @@
-"""Print a program as the compiler sees it: typed core, tile IR or LLVM IR."""
+"""Print a program as the compiler sees it: typed core, tile IR, LLVM IR or MLIR."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ import argparse
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s {core,tile,llvm} FILE [FN] [name=value ...] [--target T]"
+    parser.usage = "%(prog)s {core,tile,llvm,linalg,mlir} FILE [FN] [name=value ...] [--target T]"
     parser.epilog = "example: kina emit llvm model.kina predict A=2 T=f64 L=12 --target aarch64"
     parser.add_argument(
-        "form", choices=("core", "tile", "llvm"), help="core is the whole typed module, or FN's flat core"
+        "form",
+        choices=("core", "tile", "llvm", "linalg", "mlir"),
+        help="core is the whole typed module, or FN's flat core",
     )
     parser.add_argument("file", metavar="FILE", help="a .kina or .kir file")
     parser.add_argument(
@@ -40,9 +42,16 @@ def execute(options: argparse.Namespace) -> int:
 
         function = words.choose(program, name)
         job = Job(program, function.name, specialisation(function, bindings), options.target)
-        if options.form == "core":
-            text = write(job.after("stage").module)
-        else:
-            text = to_llvm(job.after("lower")) if options.form == "llvm" else str(job.after("lower"))
+        match options.form:
+            case "core":
+                text = write(job.after("stage").module)
+            case "tile":
+                text = str(job.after("lower"))
+            case "llvm":
+                text = to_llvm(job.after("lower"))
+            case "linalg":
+                text = job.after("linalg").text
+            case _:
+                text = job.after("mlir")
     print(text.rstrip("\n"))
     return 0

@@ -22,7 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "literals, or .npy, .npz or .safetensors files",
     )
     parser.add_argument("-o", "--output", metavar="OUT", type=_output, help=f"save as {', '.join(_OUTPUTS)}")
-    parser.add_argument("--backend", choices=("jit", "interpreter"), default="jit", help="default: jit")
+    parser.add_argument(
+        "--backend", choices=("jit", "mlir", "interpreter"), default="jit", help="default: jit"
+    )
 
 
 def _output(text: str) -> Path:
