@@ -79,6 +79,9 @@ N < 1; N > 3 |- N == 77
 N == 0; i < N |- i == 5
 N >= 4096; M >= N |- M >= 1024
 N <= M |- N // 3 <= M // 3
+i < (B + M) // (B + 1) |- B * K * (minimum((i + 1) * (B + 1), M) - i * (B + 1)) >= 0
+M - minimum(M, 1) >= 1 |- M - minimum(M, 1) - 1 >= 0
+i < (minimum(K, M) + 15) // 16 |- N * minimum(K, 3) * (minimum(16 * i + 16, minimum(K, M)) - 16 * i) >= 0
 """
 
 

@@ -24,7 +24,7 @@ from kina_smt.dims import (
     operations,
     without,
 )
-from kina_smt.facts import Compare, Fact, Or, sides
+from kina_smt.facts import Compare, Or, sides
 from kina_smt.search import Point, Search
 
 _SAMPLES = 6
@@ -60,7 +60,10 @@ class Knowledge:
         self._named: dict[str, Atom] = {}
         self._forget()
         # Plain facts go first, because they say which divisors in the others are positive.
-        for fact in sorted((fact for fact in facts if isinstance(fact, Compare)), key=_difficulty):
+        ordered = sorted((fact for fact in facts if isinstance(fact, Compare)), key=_difficulty)
+        # A later fact may settle an atom of an earlier one, and goals will be in that settled form.
+        again = [fact for fact in ordered if fact.op != "==" and _difficulty(fact)[0]]
+        for fact in ordered + again:
             self._assume(fact)
 
     @cached_property
@@ -103,8 +106,24 @@ class Knowledge:
             bounds = Bounds(
                 known, frozenset(self._naturals), frozenset(self._quotients), lambda: self.samples, self._fuel
             )
-            self._verdicts[dim] = bounds.imply(dim)
+            self._verdicts[dim] = (
+                any(self.natural(rest) for _, rest in _factorings(dim))
+                or bounds.imply(dim)
+                or self._natural_either_way(dim)
+            )
         return self._verdicts[dim]
+
+    def _natural_either_way(self, dim: Dim) -> bool:
+        """A minimum or maximum is one of its two operands, so what holds of both holds of it."""
+        choice = next((atom for atom in dim.atoms if isinstance(atom, Minimum | Maximum)), None)
+        if choice is None:
+            return False
+
+        def taking(side: Dim) -> Dim:
+            self._fuel.spend(dim.size + 8)
+            return dim.map_atoms(lambda atom: side if atom == choice else Dim.of_atom(atom))
+
+        return self.natural(taking(choice.left)) and self.natural(taking(choice.right))
 
     def _forget(self) -> None:
         self._naturals: set[Atom] = set()
@@ -269,9 +288,9 @@ class Knowledge:
         return self._known_lemmas[atom]
 
 
-def _difficulty(fact: Fact) -> tuple[int, int]:
+def _difficulty(fact: Compare) -> tuple[int, int]:
     depth = max((atom.depth for side in sides([fact]) for atom in side.atoms), default=0)
-    return depth, {"==": 1, "!=": 2}.get(fact.op, 0) if isinstance(fact, Compare) else 0
+    return depth, {"==": 1, "!=": 2}.get(fact.op, 0)
 
 
 def _as_bound(op: str, gap: Dim) -> Dim:
