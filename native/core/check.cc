@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include <algorithm>
-
 namespace kina {
 namespace {
 
@@ -51,7 +49,11 @@ struct Checker {
     const TensorType& type = table.at(table.arguments, position);
     const Argument& argument = arguments[position];
     const bool same_rank = argument.rank == type.shape.count;
-    if (same_rank && argument.element == type.element && element_count(argument) >= 0) return true;
+    if (same_rank && argument.element == type.element && element_count(argument) >= 0) {
+      if (argument.data || element_count(argument) == 0) return true;
+      expected(type) << ", got a null pointer for its data";
+      return false;
+    }
     expected(type);
     if (!same_rank) report << " (rank " << type.shape.count << ")";
     got(argument);
@@ -95,11 +97,12 @@ struct Checker {
     const TensorType& type = table.at(table.arguments, position);
     const Argument& argument = arguments[position];
     const Expression* extents = &table.at(type.shape, 0);
-    const auto agrees = [&](Expression extent, int64_t actual) {
-      const Value wanted = value(extent);
-      return !wanted.overflowed && wanted.number == actual;
-    };
-    if (std::equal(extents, extents + argument.rank, argument.shape, agrees)) return true;
+    bool agrees = true;
+    for (int64_t axis = 0; agrees && axis < argument.rank; ++axis) {
+      const Value wanted = value(extents[axis]);
+      agrees = !wanted.overflowed && wanted.number == argument.shape[axis];
+    }
+    if (agrees) return true;
     expected(type);
     got(argument);
     report << "; the shape must be ";
@@ -140,10 +143,7 @@ struct Checker {
     return true;
   }
 
-  Report& expected(const TensorType& type) {
-    return report << "argument `" << table.text(type.path) << "` of " << table.text(table.name)
-                  << ": expected " << table.text(type.text);
-  }
+  Report& expected(const TensorType& type) { return kina::expected(table, type, report); }
 
   Report& about(const Dimension& dimension) {
     return report << "dimension `" << table.text(dimension.name) << "` of " << table.text(table.name) << ": ";
@@ -174,8 +174,9 @@ struct Checker {
   // Writes the value and the origin of each dimension that the expressions use, after `opening` if any.
   void write_dimensions(const char* opening, const Expression* expressions, int64_t count) {
     for (int64_t position = 0; position < table.dimensions.count; ++position) {
-      const auto uses = [&](Expression expression) { return mentions(table, expression, position); };
-      if (std::none_of(expressions, expressions + count, uses)) continue;
+      bool used = false;
+      for (int64_t each = 0; each < count; ++each) used |= mentions(table, expressions[each], position);
+      if (!used) continue;
       const Dimension& dimension = table.at(table.dimensions, position);
       report << opening << table.text(dimension.name) << " = " << dims[position] << " ("
              << (given[position] != kNotGiven ? "by keyword" : table.text(dimension.origin)) << ")";
@@ -198,6 +199,11 @@ struct Checker {
 };
 
 }  // namespace
+
+Report& expected(const Table& table, const TensorType& type, Report& report) {
+  return report << "argument `" << table.text(type.path) << "` of " << table.text(table.name) << ": expected "
+                << table.text(type.text);
+}
 
 bool check(const Table& table, const Argument* arguments, const int64_t* given, int64_t* dims,
            Report& report) {

@@ -15,6 +15,9 @@ constexpr int64_t kNotGiven = INT64_MIN;
 bool check(const Table& table, const Argument* arguments, const int64_t* given, int64_t* dims,
            Report& report);
 
+// Writes how the refusal of an argument begins.
+Report& expected(const Table& table, const TensorType& type, Report& report);
+
 }  // namespace kina
 
 #endif  // KINA_CORE_CHECK_H_

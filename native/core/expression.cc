@@ -1,6 +1,6 @@
 #include "core/expression.h"
 
-#include <algorithm>
+#include "core/basics.h"
 
 namespace kina {
 namespace {
@@ -23,8 +23,8 @@ struct Evaluator {
       case Operator::kMultiply: return multiply(value(node.left), value(node.right));
       case Operator::kQuotient: return quotient(value(node.left), value(node.right));
       case Operator::kRemainder: return remainder(value(node.left), value(node.right));
-      case Operator::kMinimum: return std::min(value(node.left), value(node.right));
-      case Operator::kMaximum: return std::max(value(node.left), value(node.right));
+      case Operator::kMinimum: return min(value(node.left), value(node.right));
+      case Operator::kMaximum: return max(value(node.left), value(node.right));
       case Operator::kEqual: return value(node.left) == value(node.right);
       case Operator::kUnequal: return value(node.left) != value(node.right);
       case Operator::kLess: return value(node.left) < value(node.right);

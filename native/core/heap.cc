@@ -5,8 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <algorithm>
-
+#include "core/basics.h"
 #include "core/lock.h"
 #include "core/machine.h"
 
@@ -47,7 +46,7 @@ constexpr int class_of(int64_t bytes) {
 }
 
 constexpr int64_t capacity(int size_class) {
-  const int shift = std::max(size_class / 8 - 1, 0);
+  const int shift = max(size_class / 8 - 1, 0);
   return int64_t{size_class - 8 * shift + 1} * 64 << shift;
 }
 
@@ -114,7 +113,7 @@ class Heap {
     if (!block) block = obtain(size_class);
     if (!block) return nullptr;
     use_.live += capacity(block->size_class);
-    use_.peak = std::max(use_.peak, use_.live);
+    use_.peak = max(use_.peak, use_.live);
     return block;
   }
 
@@ -124,7 +123,7 @@ class Heap {
     if (!oldest_) oldest_ = block;
     use_.live -= capacity(block->size_class);
     use_.kept += capacity(block->size_class);
-    if (use_.kept > kAlwaysKept) shrink_to(std::max(kAlwaysKept, settings().limits.memory / 4));
+    if (use_.kept > kAlwaysKept) shrink_to(max(kAlwaysKept, settings().limits.memory / 4));
   }
 
   void trim() {
@@ -151,7 +150,7 @@ class Heap {
     const int64_t live = use_.live + capacity(size_class);
     if (live > limit) return nullptr;
     // Twice the peak lets a loop whose phases use different sizes keep the blocks of both.
-    const int64_t footprint = std::min(limit, 2 * std::max(use_.peak, live) + kAlwaysKept);
+    const int64_t footprint = min(limit, 2 * max(use_.peak, live) + kAlwaysKept);
     shrink_to(footprint - live);
     if (Block* block = grow(size_class)) return block;
     shrink_to(0);

@@ -9,9 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <atomic>
-
+#include "core/basics.h"
 #include "core/lock.h"
 
 namespace kina {
@@ -36,13 +34,12 @@ int64_t processors_for(int64_t quota, int64_t period) {
 }
 
 void tighten(Limits& limits, const char* group) {
-  limits.threads = std::min({
-      limits.threads,
-      processors_for(read_limit(group, "cpu.max"), read_limit(group, "cpu.max", 1)),
-      processors_for(read_limit(group, "cpu.cfs_quota_us"), read_limit(group, "cpu.cfs_period_us")),
-  });
+  const int64_t quota =
+      min(processors_for(read_limit(group, "cpu.max"), read_limit(group, "cpu.max", 1)),
+          processors_for(read_limit(group, "cpu.cfs_quota_us"), read_limit(group, "cpu.cfs_period_us")));
+  limits.threads = min(limits.threads, quota);
   limits.memory =
-      std::min({limits.memory, read_limit(group, "memory.max"), read_limit(group, "memory.limit_in_bytes")});
+      min(limits.memory, min(read_limit(group, "memory.max"), read_limit(group, "memory.limit_in_bytes")));
 }
 
 // The sum of two "Name: 12 kB" lines of a file in /proc, or `otherwise` where there is no such file.
@@ -70,14 +67,14 @@ int64_t processors() {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
 #endif
-  return std::max<int64_t>(1, sysconf(_SC_NPROCESSORS_ONLN));
+  return max<int64_t>(1, sysconf(_SC_NPROCESSORS_ONLN));
 }
 
 Settings read_settings() {
   Settings found{cgroup_limits("/proc/self/cgroup", "/sys/fs/cgroup")};
   Limits& limits = found.limits;
-  limits.threads = std::min({limits.threads, processors(), kMostThreads});
-  limits.memory = found.system_memory = std::min(limits.memory, total_memory());
+  limits.threads = min(limits.threads, min(processors(), kMostThreads));
+  limits.memory = found.system_memory = min(limits.memory, total_memory());
   if (const char* text = getenv("KINA_NUM_THREADS"); text && *text) {
     char* end;
     const int64_t threads = strtoll(text, &end, 10);
@@ -89,7 +86,7 @@ Settings read_settings() {
   }
   if (const char* text = getenv("KINA_MEMORY_LIMIT"); text && *text) {
     if (const int64_t bytes = parse_bytes(text)) {
-      limits.memory = std::min(limits.memory, bytes);
+      limits.memory = min(limits.memory, bytes);
     } else {
       found.problem = "KINA_MEMORY_LIMIT must be a whole number of bytes, such as 500000, 512M or 4G";
     }
@@ -98,7 +95,7 @@ Settings read_settings() {
 }
 
 pthread_mutex_t settings_mutex = PTHREAD_MUTEX_INITIALIZER;
-std::atomic<bool> settings_known{false};
+Atomic<bool> settings_known;
 Settings known_settings;
 
 __attribute__((constructor)) void watch_forks() {
@@ -132,7 +129,7 @@ Stack find_stack() {
 }  // namespace
 
 Settings settings() {
-  if (!settings_known.load(std::memory_order_acquire)) {
+  if (!settings_known.load<kAcquire>()) {
     Lock lock(settings_mutex);
     if (!settings_known.load()) {
       known_settings = read_settings();
@@ -146,10 +143,10 @@ bool system_can_back(int64_t bytes, int64_t held) {
   const int64_t total = settings().system_memory;
   const int64_t resident = read_sizes("/proc/self/status", "RssAnon", "VmSwap", 0);
   const int64_t available =
-      std::min(total - resident, read_sizes("/proc/meminfo", "MemAvailable", "SwapFree", total));
+      min(total - resident, read_sizes("/proc/meminfo", "MemAvailable", "SwapFree", total));
   // Pages that were granted but not touched yet will come out of what is available too.
-  const int64_t untouched = std::max<int64_t>(held - resident, 0);
-  const int64_t reserve = std::max<int64_t>(32 << 20, total / 128);
+  const int64_t untouched = max<int64_t>(held - resident, 0);
+  const int64_t reserve = max<int64_t>(32 << 20, total / 128);
   return bytes + untouched + reserve <= available;
 }
 
@@ -165,8 +162,8 @@ uint64_t stack_limit() {
   if (stack.top == 0) stack = find_stack();
   const auto here = reinterpret_cast<uint64_t>(__builtin_frame_address(0));
   if (here <= stack.bottom || here > stack.top) return here - kForeign;
-  const uint64_t size = std::min(stack.top - stack.bottom, kDeepest);
-  return stack.top - size + std::min(kMargin, size / 2);
+  const uint64_t size = min(stack.top - stack.bottom, kDeepest);
+  return stack.top - size + min(kMargin, size / 2);
 }
 
 int64_t parse_bytes(const char* text) {

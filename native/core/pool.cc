@@ -4,9 +4,7 @@
 #include <signal.h>
 #include <time.h>
 
-#include <atomic>
-#include <new>
-
+#include "core/basics.h"
 #include "core/lock.h"
 #include "core/machine.h"
 
@@ -47,14 +45,14 @@ class Event {
       }
     }
     Lock lock(mutex_);
-    ++sleepers_;
+    sleepers_.add(1);
     while (!holds()) pthread_cond_wait(&changed_, &mutex_);
-    --sleepers_;
+    sleepers_.add(-1);
   }
 
   // Call this after making the condition true.
   void notify() {
-    if (sleepers_ == 0) return;
+    if (sleepers_.load() == 0) return;
     // A sleeper holds the mutex from its last look at the condition until it waits.
     {
       Lock lock(mutex_);
@@ -63,7 +61,7 @@ class Event {
   }
 
  private:
-  std::atomic<int> sleepers_{0};
+  Atomic<int> sleepers_;
   pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
   pthread_cond_t changed_ = PTHREAD_COND_INITIALIZER;
 };
@@ -74,22 +72,32 @@ class Pool {
  public:
   // False, having run nothing, if the pool is serving another caller.
   bool try_run(kina_task task, void* environment, int64_t count) {
-    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    if (busy_.exchange<kAcquire>(true)) return false;
     if (loops_ == 0) start_workers();
     task_ = task;
     environment_ = environment;
     count_ = count;
-    next_.store(0, std::memory_order_relaxed);
-    open_ = ++loops_;
+    next_.store<kRelaxed>(0);
+    open_.store(++loops_);
     opened_.notify();
     drain(0);
-    open_ = 0;
-    emptied_.await([this] { return inside_ == 0; });
-    busy_.store(false, std::memory_order_release);
+    open_.store(0);
+    emptied_.await([this] { return inside_.load() == 0; });
+    busy_.store<kRelease>(false);
     return true;
   }
 
+  // The pool stays busy afterwards, so any later loop is run by its caller alone.
+  void stop() {
+    if (busy_.exchange<kAcquire>(true)) return;
+    open_.store(kStopped);
+    opened_.notify();
+    for (int64_t worker = 0; worker < started_; ++worker) pthread_join(threads_[worker], nullptr);
+  }
+
  private:
+  static constexpr uint64_t kStopped = UINT64_MAX;
+
   void start_workers() {
     // Workers inherit this mask, which leaves signals to the threads of the host program.
     sigset_t all, previous;
@@ -98,58 +106,62 @@ class Pool {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, kWorkerStackBytes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    const auto start = [](void* pool) -> void* { static_cast<Pool*>(pool)->work(); };
-    for (int64_t started = 1; started < settings().limits.threads; ++started) {
+    const auto start = [](void* pool) -> void* {
+      static_cast<Pool*>(pool)->work();
+      return nullptr;
+    };
+    for (; started_ + 1 < settings().limits.threads; ++started_) {
       // If the system grants fewer threads, those that exist do all the tasks.
-      pthread_t thread;
-      if (pthread_create(&thread, &attributes, start, this) != 0) break;
+      if (pthread_create(&threads_[started_], &attributes, start, this) != 0) break;
     }
     pthread_attr_destroy(&attributes);
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   }
 
-  [[noreturn]] void work() {
-    const int64_t worker = ++workers_;
+  void work() {
+    const int64_t worker = workers_.add(1) + 1;
     for (uint64_t last = 0;;) {
       uint64_t loop;
       opened_.await([&] {
-        loop = open_;
+        loop = open_.load();
         return loop != 0 && loop != last;
       });
+      if (loop == kStopped) return;
       last = loop;
-      ++inside_;
+      inside_.add(1);
       // The caller closes the loop before it looks at `inside_`, so one of the two sees the other.
-      if (open_ == loop) drain(worker);
-      if (--inside_ == 0) emptied_.notify();
+      if (open_.load() == loop) drain(worker);
+      if (inside_.add(-1) == 1) emptied_.notify();
     }
   }
 
   void drain(int64_t worker) {
-    for (int64_t index; (index = next_.fetch_add(1, std::memory_order_relaxed)) < count_;) {
+    for (int64_t index; (index = next_.add<kRelaxed>(1)) < count_;) {
       task_(environment_, index, worker);
     }
   }
 
-  std::atomic<bool> busy_{false};
-  std::atomic<int64_t> workers_{0};
+  Atomic<bool> busy_;
+  Atomic<int64_t> workers_;
   uint64_t loops_ = 0;
+  int64_t started_ = 0;
+  pthread_t threads_[kMostThreads] = {};
   Event opened_;
   Event emptied_;
-  // The number of the loop that workers may join, or 0.
-  alignas(kApart) std::atomic<uint64_t> open_{0};
+  // The number of the loop that workers may join, or 0, or kStopped.
+  alignas(kApart) Atomic<uint64_t> open_;
   kina_task task_ = nullptr;
   void* environment_ = nullptr;
   int64_t count_ = 0;
-  alignas(kApart) std::atomic<int64_t> next_{0};
-  std::atomic<int> inside_{0};
+  alignas(kApart) Atomic<int64_t> next_;
+  Atomic<int> inside_;
 };
 
 Pool pool;
 
 // A child has none of the workers, so it starts from nothing.
 __attribute__((constructor)) void watch_forks() {
-  pthread_atfork(nullptr, nullptr, [] { new (&pool) Pool; });
+  pthread_atfork(nullptr, nullptr, [] { pool = Pool(); });
 }
 
 }  // namespace
@@ -158,5 +170,7 @@ void parallel(kina_task task, void* environment, int64_t count) {
   if (count > 1 && settings().limits.threads > 1 && pool.try_run(task, environment, count)) return;
   for (int64_t index = 0; index < count; ++index) task(environment, index, 0);
 }
+
+void stop_workers() { pool.stop(); }
 
 }  // namespace kina

@@ -11,6 +11,10 @@ namespace kina {
 // caller, another runs its loop alone.
 void parallel(kina_task task, void* environment, int64_t count);
 
+// Ends the workers for good, so that their code can be unloaded. It does nothing while a loop runs, which can
+// only be so when the process is exiting.
+void stop_workers();
+
 }  // namespace kina
 
 #endif  // KINA_CORE_POOL_H_

@@ -76,6 +76,13 @@ void a_child_forked_during_a_loop_has_a_pool() {
   all_threads_take_part();
 }
 
+void a_stopped_pool_leaves_loops_to_their_callers() {
+  stop_workers();
+  int64_t next = 0;
+  for_each(100, [&](int64_t index, int64_t worker) { EXPECT(index == next++ && worker == 0); });
+  EXPECT(next == 100);
+}
+
 }  // namespace
 }  // namespace kina
 
@@ -93,4 +100,5 @@ int main() {
   one_task_runs_on_the_caller();
   several_threads_may_call_at_once();
   if (!kThreadSanitizer) a_child_forked_during_a_loop_has_a_pool();
+  a_stopped_pool_leaves_loops_to_their_callers();
 }

@@ -12,10 +12,9 @@ from kina.backends import Backend
 from kina.caching import specialisation_key
 from kina.pipeline import Job
 from kina.program import Program
-from kina.signatures import with_axes
 from kina.specialise import Call, specialise
 from kina_runtime import ArgumentError
-from kina_runtime.signature import Signature
+from kina_runtime.signature import Signature, with_axes
 from kina_types.core.display import show
 from kina_types.core.ir import Function, Kind
 
@@ -28,11 +27,11 @@ class Entry(kina_runtime.Dispatcher):
         self._compiled: dict[str, kina_runtime.Function] = {}
         self._lock = threading.Lock()
         self.__name__ = self.__qualname__ = name
-        self.__doc__ = "\n\n".join(filter(None, (_header(self._function), self._function.doc)))
+        self.__doc__ = "\n\n".join(filter(None, (declaration(self._function), self._function.doc)))
         super().__init__([parameter.name for parameter in self._function.body.parameters], self._choose)
 
     def __repr__(self) -> str:
-        return f"<kina {_header(self._function)}>"
+        return f"<kina {declaration(self._function)}>"
 
     def _choose(self, args: tuple[object, ...], kwargs: dict[str, object]) -> kina_runtime.Function:
         arguments, keywords = _bind(self._function, args, kwargs)
@@ -89,7 +88,7 @@ def _bind(
     return arguments, {name: value for name, value in kwargs.items() if name not in parameters}
 
 
-def _header(function: Function) -> str:
+def declaration(function: Function) -> str:
     """The function's type, as a declaration would spell it."""
     spellings = {Kind.DIM: "{}", Kind.PACK: "*{}"}
     generics = ", ".join(

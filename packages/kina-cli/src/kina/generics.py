@@ -6,9 +6,26 @@ from collections.abc import Mapping
 
 from kina_smt import Fact
 from kina_types.core.ir import Function
-from kina_types.core.types import DType
+from kina_types.core.types import DType, FunctionType, ListType, StructType, TupleType, Type
 
 FLOATS = tuple(dtype.value for dtype in DType if dtype.is_float)
+
+
+def is_first_order(function: Function) -> bool:
+    """Whether it neither takes nor returns a function, and so can be called from outside the program."""
+    parameters = (parameter.type for parameter in function.body.parameters)
+    return not any(map(_holds_function, (*parameters, *function.result_types)))
+
+
+def _holds_function(type_: Type) -> bool:
+    match type_:
+        case TupleType(items):
+            return any(map(_holds_function, items))
+        case StructType(_, _, fields):
+            return any(_holds_function(content) for _, content in fields)
+        case ListType(item, _):
+            return _holds_function(item)
+    return isinstance(type_, FunctionType)
 
 
 def broken_fact(function: Function, sizes: Mapping[str, int]) -> Fact | None:

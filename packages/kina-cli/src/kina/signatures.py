@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
 from functools import reduce
 from typing import cast
 
@@ -55,13 +54,6 @@ def describe(name: str, staged: Staged, sizes: Mapping[str, int], given: Collect
         (*(dimensions[each] for each in names), *(rt.Dimension(*size) for size in sizes.items())),
         tuple(rt.Fact(_condition(fact), str(fact)) for fact in entry.facts),
     )
-
-
-def with_axes(signature: rt.Signature, axes: Mapping[str, int]) -> rt.Signature:
-    """The signature of calls that spell a pack out, as in `A=(2, 3)`, which fixes `A.0` and `A.1`."""
-    dimensions = (replace(each, default=axes.get(each.name, each.default)) for each in signature.dimensions)
-    facts = (rt.Fact(rt.Operation("==", name, size), f"{name} == {size}") for name, size in axes.items())
-    return replace(signature, dimensions=tuple(dimensions), facts=(*facts, *signature.facts))
 
 
 def _members(type_: types.Type) -> tuple[types.Type, ...]:

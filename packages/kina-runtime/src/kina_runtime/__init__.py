@@ -2,9 +2,10 @@
 
 from kina_runtime import signature
 from kina_runtime.elements import ELEMENTS, element_of
-from kina_runtime.errors import ArgumentError, DataError, RunError
+from kina_runtime.errors import ArgumentError, DataError, LibraryError, RunError
 from kina_runtime.files import read, write
 from kina_runtime.function import Dispatcher, Function
+from kina_runtime.library import Library, load
 from kina_runtime.resources import Memory, memory, thread_count, trim
 from kina_runtime.values import as_array, members
 
@@ -14,10 +15,13 @@ __all__ = [
     "DataError",
     "Dispatcher",
     "Function",
+    "Library",
+    "LibraryError",
     "Memory",
     "RunError",
     "as_array",
     "element_of",
+    "load",
     "members",
     "memory",
     "read",

@@ -31,6 +31,15 @@ class DataError(_Error, ValueError):
         self.message = message
 
 
+class LibraryError(_Error, RuntimeError):
+    """A file is not a whole library, or this machine or this runtime cannot run it."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+
 class RunError(_Error, RuntimeError):
     """A function failed while it ran. `line` and `column` count from 1, and are 0 if there is no place."""
 

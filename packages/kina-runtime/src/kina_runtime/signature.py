@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, replace
 from typing import Literal, TypeAlias
 
 __all__ = [
@@ -166,6 +166,13 @@ def leaves(tree: Tree, path: str) -> Iterator[tuple[str, Tensor]]:
     else:
         for key, child in children(tree):
             yield from leaves(child, f"{path}.{key}")
+
+
+def with_axes(signature: Signature, axes: Mapping[str, int]) -> Signature:
+    """The signature of calls that spell a pack out, as in `A=(2, 3)`, which fixes `A.0` and `A.1`."""
+    dimensions = (replace(each, default=axes.get(each.name, each.default)) for each in signature.dimensions)
+    facts = (Fact(Operation("==", name, size), f"{name} == {size}") for name, size in axes.items())
+    return replace(signature, dimensions=tuple(dimensions), facts=(*facts, *signature.facts))
 
 
 _RECORDS: dict[str, type] = {

@@ -74,7 +74,7 @@ def write(path: str | os.PathLike[str], tree: object) -> None:
             if key in arrays:
                 raise ValueError(f"two tensors would have the key `{key}`")
             arrays[key] = array
-        with _replacing(Path(os.path.realpath(path))) as file:
+        with replacing(path) as file:
             writer(file, arrays)
 
 
@@ -117,7 +117,9 @@ def _flatten(tree: object, path: tuple[str, ...]) -> Iterator[tuple[str, Array]]
 
 
 @contextmanager
-def _replacing(target: Path) -> Iterator[BinaryIO]:
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` if the block ends well, and otherwise leaves no trace."""
+    target = Path(os.path.realpath(path))
     # Beside the target, since a rename is atomic only within one file system.
     temporary = target.with_name(f".kina-{os.urandom(8).hex()}.tmp")
     try:

@@ -1,0 +1,107 @@
+"""Compile functions into a shared library, with a C header beside it."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import unicodedata
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kina.commands import UsageError
+
+if TYPE_CHECKING:
+    from kina.pipeline import Job
+    from kina.program import Program
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s FILE [FN ...] [name=value ...] -o OUT.so [--target T] [--name NAME] [-O0]"
+    parser.epilog = "example: kina build gpt2.kina forward L=12 -o gpt2.so --target x86-64-v3"
+    parser.add_argument("file", metavar="FILE", help="a .kina or .kir file")
+    parser.add_argument(
+        "words",
+        nargs="*",
+        default=[],
+        metavar="FN name=value",
+        help="the functions (all that can be called from outside, if left out), then the rank of each *A "
+        "(default 1), each element type (default f32) and each list's length (default 1)",
+    )
+    parser.add_argument("-o", "--output", metavar="OUT.so", type=_output, required=True, help="the library")
+    parser.add_argument(
+        "--target", default="host", metavar="T", help="the CPU to compile for (default: host)"
+    )
+    parser.add_argument(
+        "--name", type=_name, help="the C functions are kina_NAME_FN (default: FILE without its suffix)"
+    )
+    parser.add_argument(
+        "-O0", dest="plain", action="store_true", help="compile through linalg, without fusion or tiling"
+    )
+
+
+def _output(text: str) -> Path:
+    path = Path(text)
+    if path.suffix != ".so":
+        raise argparse.ArgumentTypeError(f"`{text}` must end in .so")
+    # Path.is_dir would raise for a name that is too long, or in a directory that may not be read.
+    if not os.path.isdir(path.parent):  # noqa: PTH112
+        raise argparse.ArgumentTypeError(f"there is no directory `{path.parent}`")
+    for each in (path, path.with_suffix(".h")):
+        if os.path.isdir(each):  # noqa: PTH112
+            raise argparse.ArgumentTypeError(f"`{each}` is a directory")
+    return path
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"\w+", text, re.ASCII):
+        raise argparse.ArgumentTypeError(f"`{text}` must be made of ASCII letters, digits and underscores")
+    return text
+
+
+def execute(options: argparse.Namespace) -> int:
+    from kina.backends import LINALG, TUNED
+    from kina.building import build
+    from kina.commands import words
+    from kina_mlir.library import identifier
+    from kina_runtime.files import replacing
+
+    names = [unicodedata.normalize("NFC", word) for word in options.words if "=" not in word]
+    _, bindings = words.split([word for word in options.words if "=" in word])
+    jobs = _jobs(words.open_program(options.file), names, bindings, options.target)
+    name = options.name or identifier(Path(options.file).stem)
+    image, header = build(jobs, LINALG if options.plain else TUNED, name)
+    try:
+        # Neither file is replaced until both are written.
+        with ExitStack() as stack:
+            for suffix, content in ((".h", header.encode()), (".so", image)):
+                file = stack.enter_context(replacing(options.output.with_suffix(suffix)))
+                file.write(content)
+                file.flush()
+    except OSError as error:
+        raise jobs[0].refusal("K8100", f"cannot write {options.output}: {error.strerror}") from None
+    return 0
+
+
+def _jobs(program: Program, names: list[str], bindings: dict[str, str], target: str) -> list[Job]:
+    """A binding applies to each function that has such a generic."""
+    from kina.commands import choices, words
+    from kina.generics import is_first_order
+    from kina.pipeline import Job
+
+    functions = [words.choose(program, name) for name in dict.fromkeys(names)]
+    functions = functions or [each for each in program.functions.values() if is_first_order(each)]
+    if not functions:
+        raise UsageError(f"{program.sources[0].name} declares no function that can be called from outside")
+    known = dict.fromkeys(generic.name for function in functions for generic in function.generics)
+    for name in bindings:
+        if name not in known:
+            raise UsageError(
+                f"there is no generic `{name}` to choose; there are {', '.join(known) or 'none'}"
+            )
+    jobs = []
+    for function in functions:
+        own = {each.name: bindings[each.name] for each in function.generics if each.name in bindings}
+        jobs.append(Job(program, function.name, choices.specialisation(function, own), target))
+    return jobs
