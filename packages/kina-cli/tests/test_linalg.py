@@ -87,13 +87,13 @@ def test_approximate_arithmetic_on_awkward_values(element, tolerance):
     expressions = [
         f"{name}(x)" for name in ("exp", "log", "log1p", "expm1", "rsqrt", "tanh", "erf", "sin", "cos")
     ]
-    expressions += ["x ** y", "sum(stack([x, y]), 0)", "sum(y[:, :min(N, 4)], -1)"]
+    expressions += ["x ** y", "sum(stack([x, y]), 0)", "sum(y[:, :minimum(N, 4)], -1)"]
     parameters = f"x: {element}[M, N], y: {element}[M, N]"
     assert_agrees(parameters, expressions, *pairs(element), tolerance=tolerance)
 
 
 def test_constants_are_rounded_as_casts_are():
-    numbers = "0.1, -0.0, 1e-7, 1e-45, 65519.0, 1.00048828126, 1.00390625, 1.01171875, 1e30, 1e300"
+    numbers = "0.1, -0.0, 1e-7, 1e-45, 65519.0, 1.00048828126, 1.00390625, 1.01171875, 1e30, -inf"
     expressions = [f"{element}(tensor([{numbers}]))" for element in FLOATS]
     expressions += [
         f"x{element} * {n}" for element in FLOATS for n in ("0.1", "1e-7", "1.00048828126", "inf")
