@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from kina_smt import Dim, Fact
 from kina_syntax import Source, Span
-from kina_types.core.types import Type
+from kina_types.core.types import EffectType, Type
 
 if TYPE_CHECKING:
     from kina_types.core.ops import Op
@@ -78,7 +78,7 @@ class Function:
     """For all `generics` that meet `facts`, there are `binds` that meet `promises` and give `result_types`.
 
     A function of the surface language has one result. `defaults` pairs a parameter's name with the block that
-    computes its value when a caller from outside the program leaves it out.
+    computes its value when a caller from outside the program leaves it out. `effects` is a written `with`.
     """
 
     name: str
@@ -91,6 +91,30 @@ class Function:
     defaults: tuple[tuple[str, Block], ...] = ()
     span: Span | None = None
     doc: str = ""
+    effects: tuple[EffectType, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    """For all `generics` that meet `facts`, takes `parameters` and gives `result`, as a handler decides."""
+
+    name: str
+    generics: tuple[Generic, ...]
+    facts: tuple[Fact, ...]
+    parameters: tuple[Type, ...]
+    result: Type
+
+
+@dataclass(frozen=True, slots=True)
+class Effect:
+    """A declared effect.
+
+    Its generics are in scope in every operation. An imported one's name is qualified.
+    """
+
+    name: str
+    generics: tuple[Generic, ...]
+    operations: tuple[Operation, ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -101,3 +125,4 @@ class Module:
     """
 
     functions: tuple[Function, ...]
+    effects: tuple[Effect, ...] = ()

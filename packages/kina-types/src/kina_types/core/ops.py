@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 
 from kina_smt import Dim, Fact
 from kina_types.core.ir import Block
-from kina_types.core.types import Argument
+from kina_types.core.types import Argument, EffectType
 
 Number: TypeAlias = bool | int | float
 
@@ -287,6 +287,93 @@ class Store:
     """`(cell, value)`."""
 
 
+# Effects, which staging also runs away.
+
+
+@dataclass(frozen=True, slots=True)
+class Perform:
+    """Asks the nearest handler of an effect of this name.
+
+    `arguments` are for the operation's own generics.
+    """
+
+    effect: EffectType
+    operation: str
+    arguments: tuple[Argument, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Clause:
+    """What a `Handle` does for one operation. The body takes its operands and gives the handle's result.
+
+    `generics` are the names that the operation's own generics have in the body.
+    """
+
+    effect: EffectType
+    operation: str
+    generics: tuple[str, ...]
+    body: Block
+
+
+@dataclass(frozen=True, slots=True)
+class Handle:
+    """Runs `body`, and then `returns` on its result. There is a clause for every operation of each effect.
+
+    The clauses and `returns` run outside the handler. All the blocks have one result.
+    """
+
+    body: Block
+    clauses: tuple[Clause, ...]
+    returns: Block
+
+
+@dataclass(frozen=True, slots=True)
+class Resume:
+    """Gives the operand to the `Perform` that the nearest clause around it answers, and runs the rest of the
+    `Handle`, whose result is this one's. It is in no loop or `Lambda` of that clause, and runs at most once.
+    """
+
+
+# Transformations: the handlers of tensor operations.
+
+
+@dataclass(frozen=True, slots=True)
+class Vjp:
+    """`(f, x) -> (y, pullback)`, as two results, for `f` of one tree."""
+
+
+@dataclass(frozen=True, slots=True)
+class Jvp:
+    """`(f, x, dx) -> (y, dy)`, as two results."""
+
+
+@dataclass(frozen=True, slots=True)
+class StopGradient:
+    """The operand, of any type, as a constant of every derivative."""
+
+
+@dataclass(frozen=True, slots=True)
+class Vmap:
+    """`(f, xs...) -> ys`: `f` at each of the `size` positions on the first axis of every leaf."""
+
+    size: Dim
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """`(f) -> y`: calls `f`, which has no parameter. A reverse derivative computes its inside again."""
+
+
+@dataclass(frozen=True, slots=True)
+class CustomVjp:
+    """`(f, rule, x) -> y`: `f(x)`, whose reverse derivative is `rule(x, y, dy) -> dx`."""
+
+
+@dataclass(frozen=True, slots=True)
+class CustomJvp:
+    """`(f, rule, x) -> y`: `f(x)`, whose forward derivative is `rule(x, y, dx) -> dy`."""
+
+
 # fmt: off
 FlatOp: TypeAlias = (
     Constant | Iota | Map | Reduce | Contract | Reshape | Transpose | Broadcast | Slice | Concat
@@ -294,5 +381,9 @@ FlatOp: TypeAlias = (
     | Size | Measure | AsIndex | Require
     | If | For | While | Call
 )
+Transformation: TypeAlias = Vjp | Jvp | StopGradient | Vmap | Checkpoint | CustomVjp | CustomJvp
+Op: TypeAlias = (
+    FlatOp | Build | Part | WithPart | Leafwise | Lambda | Apply | NewCell | Load | Store
+    | Perform | Handle | Resume | Transformation
+)
 # fmt: on
-Op: TypeAlias = FlatOp | Build | Part | WithPart | Leafwise | Lambda | Apply | NewCell | Load | Store

@@ -12,6 +12,7 @@ from kina_types.core.types import (
     Argument,
     CellType,
     DType,
+    EffectType,
     Element,
     ElementVariable,
     FunctionType,
@@ -101,13 +102,17 @@ class Substitution:
                 )
             case ListType(item, length):
                 return ListType(self.type(item), self.dim(length))
-            case FunctionType(parameters, result):
-                return FunctionType(tuple(map(self.type, parameters)), self.type(result))
+            case FunctionType(parameters, result, effects):
+                bound = None if effects is None else tuple(map(self.effect, effects))
+                return FunctionType(tuple(map(self.type, parameters)), self.type(result), bound)
             case CellType(content):
                 return CellType(self.type(content))
             case TypeVariable(name):
                 replacement = self.arguments.get(name)
                 return replacement if isinstance(replacement, Type) else type_
+
+    def effect(self, effect: EffectType) -> EffectType:
+        return EffectType(effect.name, tuple(map(self.argument, effect.arguments)))
 
     def argument(self, argument: Argument) -> Argument:
         match argument:
@@ -135,8 +140,8 @@ def _children(term: Argument | Pack) -> tuple[Argument | Pack, ...]:
             return (*arguments, *(content for _, content in fields))
         case ListType(item, length):
             return (item, length)
-        case FunctionType(parameters, result):
-            return (*parameters, result)
+        case FunctionType(parameters, result, effects):
+            return (*parameters, result, *(each for effect in effects or () for each in effect.arguments))
         case CellType(content):
             return (content,)
         case _:

@@ -118,9 +118,20 @@ class ListType:
 
 
 @dataclass(frozen=True, slots=True)
+class EffectType:
+    """An effect applied to its generic arguments, such as `State[f32]`."""
+
+    name: str
+    arguments: tuple[Argument, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class FunctionType:
+    """`effects` is a written `with`: the most that a call may perform. None leaves that to inference."""
+
     parameters: tuple[Type, ...]
     result: Type
+    effects: tuple[EffectType, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,8 @@ def blocks_of(op: ops.Op) -> tuple[Block, ...]:
             return (condition, body)
         case ops.For() | ops.Lambda():
             return (op.body,)
+        case ops.Handle(body, clauses, returns):
+            return (body, *(clause.body for clause in clauses), returns)
         case _:
             return ()
 
