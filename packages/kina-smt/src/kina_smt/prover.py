@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from kina_smt.bounds import Fuel
-from kina_smt.dims import ONE, Maximum, Minimum, TooComplexError, operations
+from kina_smt.dims import ONE, Dim, Maximum, Minimum, Quotient, Remainder, TooComplexError, operations
 from kina_smt.facts import Compare, Fact, Not, Or, conjuncts, sides
 from kina_smt.knowledge import Knowledge
 
@@ -12,6 +12,7 @@ Facts: TypeAlias = tuple[Compare | Or, ...]
 
 _FUEL = 150_000
 _MAX_SPLITS = 5
+_MAX_MODULUS = 8
 
 
 class Prover:
@@ -79,3 +80,12 @@ def _splits(known: Knowledge, facts: Facts, goal: Fact) -> Iterator[list[Facts]]
         elif fact.op == "!=" and not known.shows(fact):
             yield [(*rest, Compare(op, fact.left, fact.right)) for op in "<>"]
     yield from on_atoms(facts)
+    # Under each remainder a quotient by a constant is a polynomial, which settles products that Z3 cannot.
+    for atom in operations(sides([goal])):
+        modulus = atom.right.constant
+        if isinstance(atom, Quotient | Remainder) and modulus and 2 <= modulus <= _MAX_MODULUS:
+            linear = all(len(monomial) <= 1 for monomial, _ in atom.left.terms)
+            for part in [atom.left] if linear else map(Dim.of_atom, atom.left.atoms):
+                remainder = part % modulus
+                if known.normalise(remainder).constant is None:
+                    yield [(*facts, Compare("==", remainder, Dim.of(value))) for value in range(modulus)]
