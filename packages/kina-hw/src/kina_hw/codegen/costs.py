@@ -35,7 +35,7 @@ def work(roots: Sequence[Expr], loops: Nest) -> Dim:
 
 
 def locality(positions: Iterable[Position], loop: Loop) -> int:
-    """The accesses that a vector along the loop would make at once, less those that it would have to gather."""
+    """The accesses that a vector along the loop would make at once, less those that it would gather."""
     strides = [position.stride(loop.name) for position in positions if loop.name in position.free]
     return sum(1 if stride == Dim.of(1) else -1 for stride in strides)
 

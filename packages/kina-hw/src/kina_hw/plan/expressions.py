@@ -153,7 +153,7 @@ class Fold(_Node):
 
     @property
     def factors(self) -> tuple[Expr, ...]:
-        """The two factors if this is a sum of products, which is accumulated without forming them; else none."""
+        """The two factors if this is a sum of products, accumulated without forming them; else none."""
         match self.body:
             case Apply(dtype, "multiply", operands) if self.kind == "sum" and dtype.bytes >= DType.F32.bytes:
                 return operands

@@ -64,7 +64,7 @@ class _Site:
 
 @dataclass(frozen=True, slots=True)
 class _Use:
-    """`repeated` means that the site wants some elements many times, in a way that the point does not show."""
+    """`repeated` means the site wants some elements many times, in a way that the point does not show."""
 
     site: _Site
     point: Point

@@ -34,7 +34,7 @@ _CALL = re.compile(r"(.*llvm\.call )@([\w.]+)\((.*?)\) : \((.*?)\)( -> .*)")
 
 @dataclass(frozen=True, slots=True)
 class Adapter:
-    """A function that calls the program's with tensors in the ABI's form: flat going in, and new coming out."""
+    """Calls the program's function with tensors in the ABI's form: flat going in, and new coming out."""
 
     text: str
     dims: int
