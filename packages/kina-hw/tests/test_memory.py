@@ -46,6 +46,31 @@ def test_a_chain_works_in_place():
     assert chain.peak == 4000
 
 
+def test_an_optimiser_step_is_the_epilogue_of_its_gradient():
+    function = compiled("""fn f[B, I, O](x: f32[B, I], dy: f32[B, O], w: f32[I, O], steps: Index[9]) {
+      var p = w; var m = zeros([I, O]); var v = w * w
+      for i in 0..steps {
+        let g = transpose(x + f32(i)) @ dy
+        m = 0.5 * m + g; v = maximum(v, abs(g)); p = p - m + v
+      }
+      (p, m, v)
+    }""")
+    for b, i, o in [(3, 2, 1), (20, 50, 300)]:
+        function.agrees(whole(b, i), whole(b, o), whole(i, o), np.array(3))
+    assert function.allocations.count(4 * i * o) == 3
+    assert function.program.kernel_count == 4
+
+
+def test_a_value_needed_twice_is_a_second_result():
+    function = compiled("""fn f[M, N](x: f32[M, N], y: f32[N, M]) {
+      let h = x @ y
+      let e = exp(x - max(x, 1, keepdims = true))
+      (maximum(h, 0.0), h, e / sum(e, 1, keepdims = true), e > 0.5, transpose(h) + 1.0)
+    }""")
+    for m, n in [(0, 2), (1, 1), (40, 37)]:
+        function.agrees(whole(m, n), whole(n, m), tolerance=1e-6)
+
+
 def test_recursion_releases_what_it_makes():
     source = """fn f[N](x: f32[N]) -> f32[?K] {
       let low = x[:N // 2]

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from kina_hw.codegen import microkernel, tasks
-from kina_hw.codegen.lookahead import Lookahead, Stream, reads
+from kina_hw.codegen.lookahead import Lookahead, reads
 from kina_hw.codegen.microkernel import Blocking
 from kina_hw.codegen.products import Block, Contraction, Interval, Layout, Matrix, along_depth
 from kina_hw.codegen.scope import Scope
-from kina_hw.plan.expressions import as_position, merge_loops
+from kina_hw.plan.expressions import merge_loops
 from kina_hw.targets import Target
 from kina_hw.tile.term import Term
 
@@ -26,7 +26,7 @@ def scratch_bytes(contraction: Contraction, target: Target) -> int:
     return sum(_blocking(contraction, target).regions)
 
 
-def emit(scope: Scope, call: Term, contraction: Contraction, output: Term, scratch: Term) -> None:
+def emit(scope: Scope, call: Term, contraction: Contraction, scratch: Term) -> None:
     builder, blocking = scope.builder, _blocking(contraction, scope.builder.target)
     batch, rows, columns, depth = contraction.sizes(scope)
     # A product does several times as much in an instruction as other kernels do.
@@ -51,7 +51,7 @@ def emit(scope: Scope, call: Term, contraction: Contraction, output: Term, scrat
     with tasks.shared(call, count, work, most=64) as (start, stop, worker):
         starts = accumulate(blocking.regions[:-1], initial=0)
         regions = [scratch.offset(worker * sum(blocking.regions) + offset) for offset in starts]
-        multiplier = _Multiplier(scope, contraction, output, regions, depth)
+        multiplier = _Multiplier(scope, contraction, regions, depth)
         with builder.range(start, stop) as block:
             # Tasks go out in order, so threads that keep pace with each other take turns.
             likely = (block + 1 < stop).select(block + 1, start + (stop - start) * threads)
@@ -107,10 +107,8 @@ class _Round:
 
 
 class _Multiplier:
-    def __init__(
-        self, scope: Scope, contraction: Contraction, output: Term, regions: Sequence[Term], depth: Term
-    ) -> None:
-        self.scope, self.contraction, self.output, self.depth = scope, contraction, output, depth
+    def __init__(self, scope: Scope, contraction: Contraction, regions: Sequence[Term], depth: Term) -> None:
+        self.scope, self.contraction, self.depth = scope, contraction, depth
         self.builder, self.blocking = scope.builder, _blocking(contraction, scope.builder.target)
         nests = (contraction.rows, contraction.fold.loops)
         self.source = Matrix.of(contraction.left, *(nests if self.blocking.left_by_rows else nests[::-1]))
@@ -133,24 +131,18 @@ class _Multiplier:
             )
             with self.builder.when(last):
                 block = strip.rows, strip.columns
-                self.contraction.finish(self._within(strip), block, self.output, sums, blocking.sums_stride)
+                self.contraction.finish(self._within(strip), block, sums, blocking.sums_stride)
 
     def _look_ahead(self, current: _Round, strip: _Round, following: _Round, last: Term) -> Lookahead:
         """What this strip's epilogue and the next strip need, and a share of the next right block."""
         contraction, ahead, height = self.contraction, Lookahead(self.addresses), self.blocking.strip
-        kernel = contraction.kernel
-        streams = [Stream(self.output, kernel.value.dtype, kernel.position)]
-        streams += reads(self.scope, kernel.value, without=contraction.fold)
         with self.builder.when(last):
-            for stream in streams:
-                nests, (position,) = merge_loops([contraction.rows, contraction.columns], [stream.position])
-                merged = replace(stream, position=as_position(position))
-                ahead.note(self._within(strip), [merged], nests, (strip.rows, strip.columns))
+            for read in reads(contraction.kernel.expressions, without=contraction.fold):
+                nests, merged = merge_loops([contraction.rows, contraction.columns], [read])
+                ahead.note(self._within(strip), merged, nests, (strip.rows, strip.columns))
 
         def note(matrix: Matrix, part: _Round, block: Sequence[Interval]) -> None:
-            ahead.note(
-                self._within(part), reads(self.scope, matrix.value), (matrix.outer, matrix.inner), block
-            )
+            ahead.note(self._within(part), [matrix.value], (matrix.outer, matrix.inner), block)
 
         below = current.strip(strip.rows[1], height)
         below = below.if_else(strip.rows[1] < current.rows[1], following.strip(following.rows[0], height))

@@ -1,4 +1,4 @@
-"""The code that runs on the calling thread: control flow, scalars, memory, checks and the launch of kernels."""
+"""The code that runs on the calling thread: control flow, scalars, memory, checks and kernel launches."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from kina_hw.targets import Target
 from kina_hw.tile import ir
 from kina_hw.tile.builder import Builder, Variable, assign, current
 from kina_hw.tile.ir import INDEX, POINTER, CallField, Role, Scalar, Type
+from kina_hw.tile.output import FAILURE, TEXT, element_number, encoded
 from kina_hw.tile.term import Term
 from kina_smt import Dim
 from kina_types.core import ir as core
@@ -150,19 +151,14 @@ class _Host:
             case steps.Evaluate(result, value, inputs):
                 atoms = {atom: self.dims.atom(atom) for atom in kernels.atoms_of([value])}
                 self.values[result] = Scope(self.builder, self._terms(inputs), atoms, {}).value(value)
-            case steps.Launch(kernel, inputs, output):
+            case steps.Launch(kernel, slots):
                 needs = kernels.interface(kernel, self.builder.target)
                 for count in needs.counts:
                     self.dims.value(count)
                 sizes = [needs.scratch_bytes] if needs.contraction else []
                 scratch = [self._allocate(tasks.thread_count(self.call) * size) for size in sizes]
-                buffers, dims = (
-                    [self.values[output], *scratch],
-                    [self.dims.atom(atom) for atom in needs.atoms],
-                )
-                kernels.call_kernel(
-                    kernel, output not in inputs, self.call, buffers, self._terms(inputs), dims
-                )
+                dims = [self.dims.atom(atom) for atom in needs.atoms]
+                kernels.call_kernel(kernel, self.call, self._terms(slots), dims, scratch)
                 for block in scratch:
                     self._release(block)
 
@@ -192,6 +188,9 @@ class _Host:
                 return [operands[0].at_least(0)]
             case ops.Require():
                 self._require(statement.op, operands)
+                return []
+            case ops.Print():
+                self._print(statement.op, statement.operands, operands)
                 return []
             case ops.AsIndex():
                 self._check_indices(statement.results[0], operands[0])
@@ -228,6 +227,24 @@ class _Host:
         holds = operands[0] if op.fact is None else self.dims.holds(op.fact)
         text = op.text.replace("{", "{ ")  # So that nothing in it reads as the place of a detail.
         self._fail_if(~holds, "K7110", f"require failed: {text}")
+
+    def _print(self, op: ops.Print, values: Sequence[core.Value], operands: Sequence[Term]) -> None:
+        def send(element: int, extents: Sequence[Term], data: Term) -> None:
+            slots = self.builder.stack(max(len(extents), 1) * _SLOT)
+            for n, extent in enumerate(extents):
+                slots.store(extent, n)
+            described = (self.call, self.builder.index(element), self.builder.index(len(extents)), slots, data)
+            self._fail_if(self.builder.value(ir.Print(), described, INDEX).differs(0), *FAILURE)
+
+        for n, text in enumerate(encoded(op)):
+            if text:
+                send(TEXT, [self.builder.index(len(text))], self.builder.value(ir.Data(text), (), POINTER))
+            if n < len(values):
+                data, dtype = operands[n], tensor(values[n]).dtype
+                if not is_buffer(values[n]):
+                    data = self.builder.stack(_SLOT)
+                    elements.store(data, dtype, operands[n])
+                send(element_number(dtype), list(map(self.dims.value, shape(values[n]))), data)
 
     def _check_indices(self, result: core.Value, indices: Term) -> None:
         element = tensor(result).element

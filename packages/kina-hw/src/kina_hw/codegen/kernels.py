@@ -41,7 +41,7 @@ def atoms_of(roots: Sequence[Expr], nests: Sequence[Nest] = ()) -> tuple[Atom, .
 
 @lru_cache(maxsize=256)
 def interface(kernel: Kernel, target: Target) -> Interface:
-    roots = [kernel.position, kernel.value]
+    roots = kernel.expressions
     nests = [kernel.loops, *[node.loops for node in nodes(roots) if isinstance(node, Fold)]]
     nests += [(kernel.scan,)] if kernel.scan else []
     contraction, scratch = find_contraction(kernel), 0
@@ -50,12 +50,10 @@ def interface(kernel: Kernel, target: Target) -> Interface:
     return Interface(atoms_of(roots, nests), tuple(map(volume, nests)), contraction, scratch)
 
 
-def _emit_contraction(
-    scope: Scope, call: Term, contraction: Contraction, output: Term, scratch: Term
-) -> None:
+def _emit_contraction(scope: Scope, call: Term, contraction: Contraction, scratch: Term) -> None:
     """Where the number of rows is not known, both schedules are there to choose from."""
     rows, most = scope.dim(volume(contraction.rows)), thin.most_rows(contraction)
-    arguments = (scope, call, contraction, output, scratch)
+    arguments = (scope, call, contraction, scratch)
     if most is None:
         blocked.emit(*arguments)
     elif rows.constant is not None:
@@ -68,32 +66,25 @@ def _emit_contraction(
 
 
 def call_kernel(
-    kernel: Kernel,
-    fresh: bool,
-    call: Term,
-    buffers: Sequence[Term],
-    inputs: Sequence[Term],
-    dims: Sequence[Term],
+    kernel: Kernel, call: Term, slots: Sequence[Term], dims: Sequence[Term], scratch: Sequence[Term]
 ) -> None:
-    """The buffers are the output and, for a contraction, the workers' scratch memory."""
+    """Only a contraction has scratch memory."""
     builder = call.builder
     needs = interface(kernel, builder.target)
 
     def body(parameters: list[Term]) -> None:
         call, *rest = parameters
-        output, *scratch = rest[: len(buffers)]
-        atoms = dict(zip(needs.atoms, rest[len(buffers) + len(inputs) :], strict=True))
-        scope = Scope(builder, rest[len(buffers) :], atoms, {})
+        scope = Scope(
+            builder, rest[: len(slots)], dict(zip(needs.atoms, rest[len(slots) :], strict=False)), {}
+        )
         if needs.contraction:
-            _emit_contraction(scope, call, needs.contraction, output, *scratch)
+            _emit_contraction(scope, call, needs.contraction, rest[-1])
         else:
-            emit_loops(scope, call, kernel, output, fresh)
+            emit_loops(scope, call, kernel)
 
-    arguments = [call, *buffers, *inputs, *dims]
-    if not kernel.loops and not kernel.scan and len(needs.counts) == 1:
+    arguments = [call, *slots, *dims, *scratch]
+    if not kernel.loops and len(needs.counts) == 1:
         body(arguments)  # One element is not worth a call.
     else:
         stem = "contraction" if needs.contraction else "loops"
-        builder.call_shared(
-            (kernel, fresh, *[term.type for term in inputs]), stem, Role.KERNEL, arguments, body
-        )
+        builder.call_shared((kernel, len(slots)), stem, Role.KERNEL, arguments, body)

@@ -7,17 +7,15 @@ So the addresses are written down first, and the register tile asks for them one
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from kina_hw.codegen.products import Interval
 from kina_hw.codegen.scope import Scope
-from kina_hw.plan.expressions import Expr, Nest, Position, Read, nodes
+from kina_hw.plan.expressions import Expr, Nest, Read, nodes
 from kina_hw.tile import ir
 from kina_hw.tile.builder import Variable
 from kina_hw.tile.ir import Scalar
 from kina_hw.tile.term import Term
 from kina_smt import Dim
-from kina_types.core.types import DType
 
 LINE = 64
 _CAPACITY = 4096
@@ -26,20 +24,14 @@ LIST_BYTES = _CAPACITY * 8 + LINE
 _FRACTION_BITS = 16
 
 
-@dataclass(frozen=True, slots=True)
-class Stream:
-    buffer: Term
-    dtype: DType
-    position: Position
-
-    def pointer(self, scope: Scope) -> Term:
-        """For a position with no lookups."""
-        return self.buffer.offset(scope.dim(self.position.offset) * self.dtype.bytes)
+def reads(roots: Sequence[Expr], without: Expr | None = None) -> list[Read]:
+    """The reads whose addresses are known in advance."""
+    found = nodes(roots, lambda node: node is not without)
+    return [node for node in found if isinstance(node, Read) and not node.position.lookups]
 
 
-def reads(scope: Scope, value: Expr, without: Expr | None = None) -> list[Stream]:
-    found = nodes([value], lambda node: node is not without)
-    return [Stream(scope.inputs[x.slot], x.dtype, x.position) for x in found if isinstance(x, Read)]
+def pointer(scope: Scope, read: Read) -> Term:
+    return scope.inputs[read.slot].offset(scope.dim(read.position.offset) * read.dtype.bytes)
 
 
 class Lookahead:
@@ -51,16 +43,16 @@ class Lookahead:
         addresses.store(addresses, 1)  # An empty list still gives something to ask for.
 
     def note(
-        self, scope: Scope, streams: Sequence[Stream], nests: Sequence[Nest], block: Sequence[Interval]
+        self, scope: Scope, roots: Sequence[Expr], nests: Sequence[Nest], block: Sequence[Interval]
     ) -> None:
-        """Adds the lines of a block of each stream whose rows are evenly spaced stretches of memory."""
+        """Adds the lines of a block of each read whose rows are evenly spaced stretches of memory."""
         ((outer, *above), (inner, *beside)), (rows, columns) = nests, block
-        for stream in streams:
-            position, size = stream.position, stream.dtype.bytes
+        for read in reads(roots):
+            position, size = read.position, read.dtype.bytes
             stride = position.stride(outer.name)
-            regular = not (above or beside or position.lookups) and position.stride(inner.name) == Dim.of(1)
+            regular = not (above or beside) and position.stride(inner.name) == Dim.of(1)
             if regular and stride is not None and stride.constant != 0:
-                first = stream.pointer(scope.inside({outer: rows[0], inner: columns[0]})).address()
+                first = pointer(scope.inside({outer: rows[0], inner: columns[0]}), read).address()
                 shape = [rows[1] - rows[0], scope.dim(stride) * size, (columns[1] - columns[0]) * size]
                 self.builder.call_shared((), "look", ir.Role.HELPER, [self.addresses, first, *shape], _append)
 

@@ -10,7 +10,7 @@ from kina_hw.numerics import elements
 from kina_hw.numerics.reductions import Monoid
 from kina_hw.plan.expressions import Expr, Fold, Loop, Nest, nodes, outer_folds, volume
 from kina_hw.plan.steps import Kernel
-from kina_hw.tile.builder import Variable, assign, current
+from kina_hw.tile.builder import Builder, Variable, assign, current
 from kina_hw.tile.term import Term
 
 # Tasks start on a multiple of this, so that only the last has a masked tail.
@@ -22,19 +22,20 @@ _WORTH_KEEPING = 12
 _MOST_UNROLLED = 128
 
 
-def emit_loops(scope: Scope, call: Term, kernel: Kernel, output: Term, fresh: bool) -> None:
-    """With `fresh`, the kernel does not read its output, which can then serve as scratch memory."""
-    _Nest(kernel, output, fresh).emit(scope, call)
+def emit_loops(scope: Scope, call: Term, kernel: Kernel) -> None:
+    _Nest(kernel, scope.builder).emit(scope, call)
 
 
 class _Nest:
-    def __init__(self, kernel: Kernel, output: Term, fresh: bool) -> None:
-        self.kernel, self.output, self.builder = kernel, output, output.builder
-        self.dtype = kernel.value.dtype
-        self.roots = [kernel.value, *kernel.position.children]
+    def __init__(self, kernel: Kernel, builder: Builder) -> None:
+        self.kernel, self.builder, self.target = kernel, builder, kernel.targets[0]
+        self.dtype = self.target.dtype
+        self.roots = [*kernel.values, *kernel.position.children]
         self.folds = outer_folds(self.roots)
         self.vectorised = bool(kernel.loops) and self._vectorises(kernel.loops[-1])
-        self.kept = self._worth_keeping(kernel.loops[-1]) if fresh and self.vectorised else None
+        # An output that the kernel does not read can serve as scratch memory.
+        spare = self.vectorised and not kernel.reads(self.target.slot)
+        self.kept = self._worth_keeping(kernel.loops[-1]) if spare else None
 
     def _vectorises(self, last: Loop) -> bool:
         if self.kernel.scan:
@@ -42,7 +43,7 @@ class _Nest:
         return last.name not in self.kernel.serial and costs.vectorises(self.roots, last)
 
     def _worth_keeping(self, last: Loop) -> Expr | None:
-        """What a fold over a row computes and the row's own pass would compute again: softmax's exponential."""
+        """What a fold over a row computes and the row's own pass would repeat: softmax's exponential."""
         passes = [x for fold in self.folds if fold.loops == (last,) for x in fold.factors or [fold.body]]
         early, late = (
             nodes(roots, lambda node: not isinstance(node, Fold)) for roots in (passes, self.roots)
@@ -101,24 +102,24 @@ class _Nest:
     def _write(self, scope: Scope) -> None:
         kernel = self.kernel
         if self.kept:
-            scope.known[self.kept] = scope.load(self.output, self.dtype, kernel.position)
+            scope.known[self.kept] = scope.load(self.target)
         if kernel.scan:
-            zero = self.builder.constant(
-                0, elements.register(self.dtype), scope.lanes.count if scope.lanes else 1
-            )
-            total = Variable(-zero)  # Adding to a negative zero changes nothing, not even a sign.
+            lanes = scope.lanes.count if scope.lanes else 1
+            # Adding to a negative zero changes nothing, not even a sign.
+            total = Variable(self.builder.constant(-0.0, elements.register(self.dtype), lanes))
             with self.builder.range(0, scope.dim(kernel.scan.extent), carry=[total]) as i:
                 inner = scope.inside({kernel.scan: i})
-                total.value += inner.value(kernel.value)
+                total.value += inner.value(kernel.values[0])
                 self._store(inner, elements.narrow(total.value, self.dtype))
         elif kernel.accumulate:
-            total_so_far = scope.load(self.output, self.dtype, kernel.position)
-            self._store(scope, elements.narrow(total_so_far + scope.value(kernel.value), self.dtype))
+            self._store(
+                scope, elements.narrow(scope.load(self.target) + scope.value(kernel.values[0]), self.dtype)
+            )
         else:
-            self._store(scope, scope.value(kernel.value))
+            scope.write(kernel)
 
     def _store(self, scope: Scope, value: Term) -> None:
-        scope.store(self.output, self.dtype, self.kernel.position, value)
+        scope.store(self.target, value)
 
 
 def _fold_in_pieces(scope: Scope, call: Term, fold: Fold) -> Term:

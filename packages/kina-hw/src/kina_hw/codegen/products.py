@@ -25,7 +25,6 @@ from kina_hw.plan.expressions import (
     Literal,
     Loop,
     Nest,
-    as_position,
     merge_loops,
     nodes,
     rewrite,
@@ -108,33 +107,32 @@ class Contraction:
         """The batch, rows, columns and depth."""
         return [scope.dim(volume(loops)) for loops in (self.batch, self.rows, self.columns, self.fold.loops)]
 
-    def finish(self, outside: Scope, block: Block, output: Term, sums: Term, stride: int) -> None:
+    def finish(self, outside: Scope, block: Block, sums: Term, stride: int) -> None:
         """Runs the epilogue on a block whose sums are complete."""
-        dtype, scalar = self.kernel.value.dtype, self.scalar
         # The sums stand in as one more input, whose value is never asked for.
         outside = replace(outside, inputs=[*outside.inputs, sums])
         total = Argument(self.fold.dtype, len(outside.inputs) - 1)
-        roots = rewrite(
-            [total, self.kernel.position, self.kernel.value], lambda node: node, {self.fold: total}
-        )
+        roots = rewrite([total, *self.kernel.expressions], lambda node: node, {self.fold: total})
         nests, roots = merge_loops([self.rows, self.columns], roots)
 
         def body(part: Part) -> None:
-            (total, position, value), (output, stride, *bounds) = part.roots, part.terms
+            (total, *expressions), (stride, *bounds) = part.roots, part.terms
 
             def write(scope: Scope, row: Term, column: Term) -> None:
                 assert scope.lanes
-                scope.known[total] = scope.inputs[0].load(scalar, row * stride + column, scope.lanes.count)
-                scope.store(output, dtype, as_position(position), scope.value(value))
+                scope.known[total] = scope.inputs[0].load(
+                    self.scalar, row * stride + column, scope.lanes.count
+                )
+                scope.write(self.kernel.with_expressions(expressions))
 
-            _sweep(part, bounds, output.builder.lanes(scalar), (), write)
+            _sweep(part, bounds, sums.builder.lanes(self.scalar), (), write)
 
-        terms = [output, output.builder.index(stride), *block[0], *block[1]]
+        terms = [sums.builder.index(stride), *block[0], *block[1]]
         call_part("epilogue", (), Part(outside, roots, nests, terms), body)
 
 
 def find_contraction(kernel: Kernel) -> Contraction | None:
-    folds = [node for node in nodes([kernel.value]) if isinstance(node, Fold)]
+    folds = [node for node in nodes(kernel.values) if isinstance(node, Fold)]
     if len(folds) != 1 or folds[0].kind != "sum" or folds[0].free != {loop.name for loop in kernel.loops}:
         return None
     (fold,) = folds
@@ -167,7 +165,7 @@ def find_contraction(kernel: Kernel) -> Contraction | None:
 
 
 def _operands(fold: Fold) -> Sequence[Expr]:
-    """The largest parts of a fold's body that some loop around it does not change, if all else is arithmetic."""
+    """The largest parts of a fold's body that some loop around it leaves alone, if all else is arithmetic."""
     if costs.is_short(fold.loops[-1]):
         return ()
 

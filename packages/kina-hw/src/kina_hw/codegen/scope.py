@@ -15,6 +15,7 @@ from kina_hw.codegen import costs
 from kina_hw.numerics import arithmetic, elements
 from kina_hw.numerics.reductions import Monoid, State
 from kina_hw.plan.expressions import Apply, Argument, Expr, Fold, Literal, Loop, Nest, Position, Read, nodes
+from kina_hw.plan.steps import Kernel
 from kina_hw.tile.builder import Builder, Variable, assign, current
 from kina_hw.tile.ir import Scalar
 from kina_hw.tile.term import Term, Value
@@ -94,8 +95,8 @@ class Scope:
                 return self.inputs[slot]
             case Position():
                 return self._position(node, self._width(node))
-            case Read(dtype, slot, position):
-                return self.load(self.inputs[slot], dtype, position)
+            case Read():
+                return self.load(node)
             case Apply(dtype, function, operands):
                 return arithmetic.apply(function, [self.value(x) for x in operands], operands[0].dtype, dtype)
             case Fold():
@@ -122,12 +123,17 @@ class Scope:
             self.lanes.mask,
         )
 
-    def load(self, buffer: Term, dtype: DType, position: Position) -> Term:
-        return elements.load(buffer, dtype, *self._access(position))
+    def load(self, source: Read) -> Term:
+        return elements.load(self.inputs[source.slot], source.dtype, *self._access(source.position))
 
-    def store(self, buffer: Term, dtype: DType, position: Position, value: Term) -> None:
-        index, width, mask = self._access(position)
-        elements.store(buffer, dtype, value.splat(width), index, mask)
+    def store(self, target: Read, value: Term) -> None:
+        index, width, mask = self._access(target.position)
+        elements.store(self.inputs[target.slot], target.dtype, value.splat(width), index, mask)
+
+    def write(self, kernel: Kernel) -> None:
+        """Every value is computed first, as a target may be what another value reads."""
+        for target, value in zip(kernel.targets, [self.value(x) for x in kernel.values], strict=True):
+            self.store(target, value)
 
     # Loops.
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from itertools import accumulate
 
 from kina_hw.codegen import tasks
-from kina_hw.codegen.lookahead import LINE, reads
+from kina_hw.codegen.lookahead import LINE, pointer, reads
 from kina_hw.codegen.products import Block, Contraction, Interval, Layout, Matrix
 from kina_hw.codegen.scope import Scope
 from kina_hw.codegen.sharing import Part, call_part
@@ -41,7 +41,7 @@ def scratch_bytes(contraction: Contraction) -> int:
     return sum(_REGIONS) * contraction.scalar.bits // 8
 
 
-def emit(scope: Scope, call: Term, contraction: Contraction, output: Term, scratch: Term) -> None:
+def emit(scope: Scope, call: Term, contraction: Contraction, scratch: Term) -> None:
     builder, size = scope.builder, contraction.scalar.bits // 8
     batch, rows, columns, depth = contraction.sizes(scope)
     work = batch * columns * (depth + 4) * (rows // 4 + 2)
@@ -58,15 +58,13 @@ def emit(scope: Scope, call: Term, contraction: Contraction, output: Term, scrat
             first = block % blocks * width
             inside = scope.inside(scope.coordinates(contraction.batch, block // blocks))
             block_columns = first, (first + width).at_most(columns)
-            _emit_block(
-                inside, contraction, ((builder.index(0), rows), block_columns), depth, [output, *regions]
-            )
+            _emit_block(inside, contraction, ((builder.index(0), rows), block_columns), depth, regions)
 
 
 def _emit_block(
     scope: Scope, contraction: Contraction, block: Block, depth: Term, buffers: list[Term]
 ) -> None:
-    builder, right, (rows, columns), (output, left, *sums) = scope.builder, contraction.right, block, buffers
+    builder, right, (rows, columns), (left, *sums) = scope.builder, contraction.right, block, buffers
     source = Matrix.of(contraction.left, contraction.rows, contraction.fold.loops)
     with builder.range(0, depth.at_least(1), _DEPTH) as k:
         span = k, (k + _DEPTH).at_most(depth)
@@ -74,7 +72,7 @@ def _emit_block(
         part = Part(scope, [right.value], (right.outer, right.inner), [left, *sums, rows[1], *columns, *span])
         by_rows = contraction.right_by_rows
         call_part("stream", by_rows, part, lambda part: _Streamer(part).emit(by_rows))
-    contraction.finish(scope, block, output, sums[0], _SUMS_STRIDE)
+    contraction.finish(scope, block, sums[0], _SUMS_STRIDE)
 
 
 class _Streamer:
@@ -114,14 +112,13 @@ class _Streamer:
         assert lanes.lanes
         if lanes.lanes.mask is None:
             further = self.scope.inside({self.outer: outer + ahead, self.inner: inner})
-            for stream in reads(self.scope, self.value):
-                if not stream.position.lookups:
-                    self.builder.emit(ir.Prefetch(), [stream.pointer(further)])
+            for read in reads([self.value]):
+                self.builder.emit(ir.Prefetch(), [pointer(further, read)])
         return self.scope.inside({self.outer: outer, self.inner: inner}, lanes.lanes).vector(self.value)
 
     def _per_line(self) -> int:
         """How many vectors of the right operand, up to four, come from one cache line."""
-        sizes = [stream.dtype.bytes for stream in reads(self.scope, self.value)]
+        sizes = [read.dtype.bytes for read in reads([self.value])]
         return min(max(LINE // (max(sizes, default=LINE) * self.lanes), 1), 4)
 
     def _add_scaled_rows(self, depth: Interval, sums: Term) -> None:

@@ -17,10 +17,8 @@ from kina_hw.plan.expressions import (
     Nest,
     Position,
     Read,
-    as_position,
     cast,
     loop_names,
-    merge_loops,
     outer_folds,
 )
 from kina_hw.plan.indexing import Indexer, Point, gathered, row_major, sliced
@@ -93,24 +91,30 @@ class _Fuser:
         self.formulas[value] = statement
         if value not in self.stored:
             return
-        writer = _Writer(self)
-        loops, point = self.indexer.nest(shape(value))
-        element = writer.element(value, point)
-        if is_buffer(value):
-            yield steps.Allocate(value, span)
-            yield writer.launch(Kernel(loops, writer.position(value, point), element), value, span)
-        elif outer_folds([element]):
-            cell = ir.Value(value.name, TensorType(element.dtype, (Dim.of(1),)))
-            start = Position(Dim.of(0), ())
-            yield steps.Allocate(cell, span)
-            yield writer.launch(Kernel((), start, element), cell, span)
-            yield steps.Evaluate(value, Read(element.dtype, 0, start), (cell,), span)
-        else:
-            yield steps.Evaluate(value, element, writer.inputs, span)
+        yield from self._computed(value, value, span) if is_buffer(value) else self._scalar(value, span)
         if statement.operands or is_buffer(
             value
         ):  # A scalar literal stays visible to the kernels that use it.
             del self.formulas[value]
+
+    def _computed(self, value: ir.Value, buffer: ir.Value, span: Span | None) -> Iterator[Step]:
+        writer = _Writer(self)
+        loops, point = self.indexer.nest(shape(value))
+        yield steps.Allocate(buffer, span)
+        yield writer.launch(
+            writer.kernel(loops, buffer, point, writer.element(value, point)), span, whole=True
+        )
+
+    def _scalar(self, value: ir.Value, span: Span | None) -> Iterator[Step]:
+        writer = _Writer(self)
+        element = writer.element(value, ())
+        if not outer_folds([element]):
+            yield steps.Evaluate(value, element, writer.inputs, span)
+            return
+        cell, zero = ir.Value(value.name, TensorType(element.dtype, (Dim.of(1),))), Dim.of(0)
+        yield steps.Allocate(cell, span)
+        yield writer.launch(writer.kernel((), cell, (zero,), element), span)
+        yield steps.Evaluate(value, Read(element.dtype, 0, Position(zero, ())), (cell,), span)
 
     def _concat(self, statement: ir.Statement, axis: int) -> Iterator[Step]:
         (result,) = statement.results
@@ -119,8 +123,10 @@ class _Fuser:
         for piece in statement.operands:
             writer = _Writer(self)
             loops, point = self.indexer.nest(shape(piece))
-            position = writer.position(result, (*point[:axis], start + point[axis], *point[axis + 1 :]))
-            yield writer.launch(Kernel(loops, position, writer.element(piece, point)), result, statement.span)
+            shifted = (*point[:axis], start + point[axis], *point[axis + 1 :])
+            yield writer.launch(
+                writer.kernel(loops, result, shifted, writer.element(piece, point)), statement.span
+            )
             start += shape(piece)[axis]
 
     def _cumulate(self, statement: ir.Statement, axis: int) -> Iterator[Step]:
@@ -128,9 +134,9 @@ class _Fuser:
         loops, point = self.indexer.nest(shape(result))
         scan = next((loop for loop in loops if loop.variable == point[axis]), None)
         others = tuple(loop for loop in loops if loop != scan)
-        kernel = Kernel(others, writer.position(result, point), writer.element(statement.operands[0], point))
+        kernel = writer.kernel(others, result, point, writer.element(statement.operands[0], point))
         yield steps.Allocate(result, statement.span)
-        yield writer.launch(replace(kernel, scan=scan), result, statement.span)
+        yield writer.launch(replace(kernel, scan=scan), statement.span)
 
     def _assignment(self, statement: ir.Statement, op: ops.Update | ops.Scatter) -> Iterator[Step]:
         (result,), span = statement.results, statement.span
@@ -145,11 +151,10 @@ class _Fuser:
             copies = [ir.Value(part.name, part.type) if is_buffer(part) else part for part in parts]
             for part, copy in zip(parts, copies, strict=True):
                 if copy is not part:
-                    yield from self._copy(part, copy, span)
+                    yield from self._computed(part, copy, span)
             writer, kernel = self._assigning(result, op, copies)
-        launch = writer.launch(kernel, result, span)
         yield steps.Claim(result, base, span)
-        yield replace(launch, inputs=tuple(result if value is base else value for value in launch.inputs))
+        yield writer.launch(kernel, span).replacing(base, result)
 
     def _scalar_assignment(self, statement: ir.Statement, op: ops.Update | ops.Scatter) -> Step:
         """Of rank 0, so there is nothing to index."""
@@ -159,14 +164,6 @@ class _Fuser:
             value = Apply(value.dtype, "add", (writer.element(statement.operands[0], ()), value))
         return steps.Evaluate(statement.results[0], value, writer.inputs, statement.span)
 
-    def _copy(self, value: ir.Value, copy: ir.Value, span: Span | None) -> Iterator[Step]:
-        writer = _Writer(self)
-        loops, point = self.indexer.nest(shape(value))
-        yield steps.Allocate(copy, span)
-        yield writer.launch(
-            Kernel(loops, writer.position(copy, point), writer.element(value, point)), copy, span
-        )
-
     def _assigning(
         self, result: ir.Value, op: ops.Update | ops.Scatter, parts: list[ir.Value]
     ) -> tuple[_Writer, Kernel]:
@@ -174,11 +171,11 @@ class _Fuser:
         loops, point = self.indexer.nest(shape(parts[0]))
         value = writer.element(parts[0], point)
         if isinstance(op, ops.Update):
-            return writer, Kernel(loops, writer.position(result, sliced(point, op.starts, op.steps)), value)
+            return writer, writer.kernel(loops, result, sliced(point, op.starts, op.steps), value)
         target = gathered(point, op.axes, [writer.lookup(indices, point) for indices in parts[1:]])
-        position = writer.position(result, target)
-        serial = frozenset(loop.name for loop in loops) - loop_names(position.offset)
-        return writer, Kernel(loops, position, value, op.combine == "add", serial)
+        kernel = writer.kernel(loops, result, target, value)
+        serial = frozenset(loop.name for loop in loops) - loop_names(kernel.position.offset)
+        return writer, replace(kernel, accumulate=op.combine == "add", serial=serial)
 
 
 class _Writer:
@@ -194,16 +191,12 @@ class _Writer:
     def inputs(self) -> tuple[ir.Value, ...]:
         return tuple(self.slots)
 
-    def launch(self, kernel: Kernel, output: ir.Value, span: Span | None) -> steps.Launch:
-        # Runs of serial and of independent loops are kept apart, so that a merged loop is one or the other.
-        runs: list[Nest] = []
-        for loop in kernel.loops:
-            joins = runs and (runs[-1][-1].name in kernel.serial) == (loop.name in kernel.serial)
-            runs.append((*runs.pop(), loop) if joins else (loop,))
-        runs, (position, value) = merge_loops(runs, [kernel.position, kernel.value])
-        loops = tuple(loop for run in runs for loop in run)
-        merged = replace(kernel, loops=loops, position=as_position(position), value=value)
-        return steps.Launch(merged, self.inputs, output, span)
+    def kernel(self, loops: Nest, output: ir.Value, point: Point, value: Expr) -> Kernel:
+        slot = self.slots.setdefault(output, len(self.slots))
+        return Kernel(loops, (Read(value.dtype, slot, self.position(output, point)),), (value,))
+
+    def launch(self, kernel: Kernel, span: Span | None, whole: bool = False) -> steps.Launch:
+        return steps.Launch(kernel, self.inputs, span, whole)
 
     def lookup(self, indices: ir.Value, point: Point) -> Dim:
         value = self.element(indices, point)

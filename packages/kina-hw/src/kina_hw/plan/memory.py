@@ -7,7 +7,7 @@ claim on one copies it: that is why inputs never change.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from math import prod
 
@@ -30,30 +30,27 @@ def byte_size(buffer: ir.Value) -> Dim:
     return prod(shape(buffer), start=Dim.of(tensor(buffer).dtype.bytes))
 
 
-def _needs(outer: Step) -> Iterator[ir.Value]:
-    for step in steps.every_step([outer]):
-        match step:
-            case steps.Launch(inputs=inputs, output=output):
-                yield from (*inputs, output)
-            case steps.Evaluate(inputs=inputs) | steps.Perform(operands=inputs):
-                yield from inputs
-            case steps.Claim(source=source):
-                yield source
+def _in_place(
+    planned: list[Step], launch: steps.Launch, dying: list[ir.Value]
+) -> tuple[Step, list[ir.Value]]:
+    """Lets inputs on their last use be outputs, instead of the buffers that were just allocated for those."""
+    spent: list[ir.Value] = []
+    spare = [
+        x for x in dying if x not in launch.outputs and launch.kernel.may_overwrite(launch.slots.index(x))
+    ]
+    for n in range(max(len(planned) - len(launch.outputs), 0), len(planned)):
+        match planned[n]:
+            case steps.Allocate(output, span, False) if output in launch.outputs:
+                kind = tensor(output).dtype, byte_size(output)
+                for source in [
+                    x for x in spare if x not in spent and (tensor(x).dtype, byte_size(x)) == kind
+                ][:1]:
+                    planned[n] = steps.Claim(output, source, span, move=True)
+                    launch = launch.replacing(source, output)
+                    spent.append(source)
             case _:
                 pass
-
-
-def _overwritable(before: list[Step], launch: steps.Launch, dying: list[ir.Value]) -> ir.Value | None:
-    """An input on its last use that can be the output, instead of the buffer that was just allocated."""
-    output = launch.output
-    if before != [steps.Allocate(output, launch.span)]:
-        return None
-    alike = [
-        x for x in dying if tensor(x).dtype is tensor(output).dtype and byte_size(x) == byte_size(output)
-    ]
-    return next(
-        (x for x in alike if x is not output and launch.kernel.may_overwrite(launch.inputs.index(x))), None
-    )
+    return launch, spent
 
 
 class _Planner:
@@ -62,17 +59,17 @@ class _Planner:
         self.stack_left = _STACK_PER_FUNCTION
 
     def body(self, body: Body, given: Iterable[ir.Value]) -> Body:
-        last = {value: n for n, step in enumerate(body.steps) for value in _needs(step)}
+        last = {value: n for n, step in enumerate(body.steps) for value in steps.needs(step)}
         last.update(dict.fromkeys(body.results, len(body.steps)))
         owned = set(given := [value for value in given if is_buffer(value)])
         planned: list[Step] = [steps.Release(value) for value in given if value not in last]
         for n, step in enumerate(body.steps):
-            dying = [value for value in dict.fromkeys(_needs(step)) if value in owned and last[value] == n]
+            dying = [
+                value for value in dict.fromkeys(steps.needs(step)) if value in owned and last[value] == n
+            ]
             decided, taken, made = self._step(step, dying)
-            if isinstance(decided, steps.Launch) and (spent := _overwritable(planned[-1:], decided, dying)):
-                planned[-1] = steps.Claim(decided.output, spent, decided.span, move=True)
-                inputs = tuple(decided.output if value is spent else value for value in decided.inputs)
-                decided, taken = replace(decided, inputs=inputs), [spent]
+            if isinstance(decided, steps.Launch):
+                decided, taken = _in_place(planned, decided, dying)
             owned.update(made)
             planned.append(decided)
             planned += [steps.Release(value) for value in dying if value not in taken]

@@ -5,11 +5,11 @@ A value of rank 0 lives in a register. Any other value that a step mentions is a
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from kina_hw.plan.expressions import Expr, Loop, Nest, Position, Read, nodes, outer_folds
+from kina_hw.plan.expressions import Argument, Expr, Loop, Nest, Position, Read, nodes, outer_folds, rewrite
 from kina_smt import Dim
 from kina_syntax import Span
 from kina_types.core import ir
@@ -18,36 +18,78 @@ from kina_types.core.types import TensorType
 
 @dataclass(frozen=True, slots=True)
 class Kernel:
-    """`for loops: output[position] = value`.
+    """`for loops: targets = values`, where all targets have one position.
 
     With `accumulate` the value is added to what is there. Iterations of a `serial` loop may write the same
     element, so they keep their order. With `scan`, that further loop writes the running sum of the value.
     """
 
     loops: Nest
-    position: Position
-    value: Expr
+    targets: tuple[Read, ...]
+    values: tuple[Expr, ...]
     accumulate: bool = False
     serial: frozenset[str] = frozenset()
     scan: Loop | None = None
 
+    @property
+    def position(self) -> Position:
+        return self.targets[0].position
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (*self.targets, *self.values)
+
+    def with_expressions(self, expressions: Sequence[Expr]) -> Kernel:
+        count = len(self.targets)
+        targets = tuple(target for target in expressions[:count] if isinstance(target, Read))
+        return replace(self, targets=targets, values=tuple(expressions[count:]))
+
+    def reads(self, slot: int) -> list[Read]:
+        return [x for x in nodes([self.position, *self.values]) if isinstance(x, Read) and x.slot == slot]
+
     def may_overwrite(self, slot: int) -> bool:
         """Whether each iteration reads the slot's buffer only where it writes, and before it writes."""
-        roots = [self.position, self.value]
-        folded = nodes(fold.body for fold in outer_folds(roots))
-        reads = [node for node in nodes(roots) if isinstance(node, Read) and node.slot == slot]
-        own = (not self.loops and not self.scan) or all(read.position is self.position for read in reads)
+        reads, folded = self.reads(slot), nodes(fold.body for fold in outer_folds(self.expressions))
+        own = not (self.loops or self.scan) or all(read.position is self.position for read in reads)
         return own and not self.serial and set(folded).isdisjoint(reads)
 
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """`inputs` fill the kernel's slots. If the output is one of them, each element reads only itself."""
+    """With `whole`, the outputs are allocated just before, and the kernel's loops are their axes."""
 
     kernel: Kernel
-    inputs: tuple[ir.Value, ...]
-    output: ir.Value
+    slots: tuple[ir.Value, ...]
     span: Span | None
+    whole: bool = False
+
+    @property
+    def outputs(self) -> tuple[ir.Value, ...]:
+        return tuple(self.slots[target.slot] for target in self.kernel.targets)
+
+    def on(self, slots: Sequence[ir.Value]) -> Launch:
+        """The launch on other values, with one slot for each that it uses, in order of first use."""
+        expressions = self.kernel.expressions
+        used = dict.fromkeys(slots[x.slot] for x in nodes(expressions) if isinstance(x, Read | Argument))
+        numbers = {value: n for n, value in enumerate(used)}
+        kernel = self.kernel.with_expressions(renumbered(expressions, [numbers.get(x, 0) for x in slots]))
+        return replace(self, kernel=kernel, slots=tuple(used))
+
+    def replacing(self, old: ir.Value, new: ir.Value) -> Launch:
+        return self.on([new if value is old else value for value in self.slots])
+
+
+def renumbered(roots: Sequence[Expr], slots: Sequence[int]) -> list[Expr]:
+    def change(node: Expr) -> Expr:
+        match node:
+            case Read(dtype, slot, position):
+                return Read(dtype, slots[slot], position)
+            case Argument(dtype, slot):
+                return Argument(dtype, slots[slot])
+            case _:
+                return node
+
+    return rewrite(roots, change)
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +163,18 @@ def every_step(steps: Iterable[Step]) -> Iterator[Step]:
         yield step
         for body in step.bodies if isinstance(step, Perform) else ():
             yield from every_step(body.steps)
+
+
+def needs(outer: Step) -> Iterator[ir.Value]:
+    """The values that a step reads or writes."""
+    for step in every_step([outer]):
+        match step:
+            case Launch(slots=values) | Evaluate(inputs=values) | Perform(operands=values):
+                yield from values
+            case Claim(source=source):
+                yield source
+            case _:
+                pass
 
 
 def tensor(value: ir.Value) -> TensorType:

@@ -82,6 +82,7 @@ class CallField(Enum):
     THREADS = 3
     STACK_LIMIT = 4
     DETAILS = 5
+    PRINT = 13
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,6 +151,11 @@ class Release:
 
 
 @dataclass(frozen=True, slots=True)
+class Print:
+    """`(call, element, rank, shape, data)`: gives 0 unless the output has failed."""
+
+
+@dataclass(frozen=True, slots=True)
 class FailIf:
     """`(condition, call, details...)`: ends the whole call with this entry of `Program.failures`."""
 
@@ -192,7 +198,7 @@ class If:
 # fmt: off
 Op: TypeAlias = (
     Compute | Shuffle | Library | Load | Store | Prefetch | Copy | Stack | Data | Allocate | Release | FailIf
-    | Call | Parallel | For | While | If
+    | Print | Call | Parallel | For | While | If
 )
 # fmt: on
 

@@ -67,6 +67,8 @@ class _Verifier:
                 return results == [POINTER]
             case ir.Allocate():
                 return host and given == [POINTER, INDEX] and results == [POINTER]
+            case ir.Print():
+                return host and given == [POINTER, INDEX, INDEX, POINTER, POINTER] and results == [INDEX]
             case ir.Release():
                 return host and given == [POINTER, POINTER]
             case ir.FailIf(failure):
