@@ -8,17 +8,21 @@ namespace kina {
 namespace {
 
 struct Call : kina_call {
-  Call() : kina_call{} {
+  explicit Call(Output& destination) : kina_call{}, output(destination) {
     allocate = [](kina_call* call, int64_t bytes) { return static_cast<Call*>(call)->arena.allocate(bytes); };
     release = [](kina_call* call, void* block) { static_cast<Call*>(call)->arena.release(block); };
     parallel = [](kina_call*, kina_task task, void* environment, int64_t count) {
       kina::parallel(task, environment, count);
+    };
+    print = [](kina_call* call, int64_t element, int64_t rank, const int64_t* shape, const void* data) {
+      return int64_t{!kina::print(static_cast<Call*>(call)->output, element, rank, shape, data)};
     };
     threads = settings().limits.threads;
     stack_limit = kina::stack_limit();
   }
 
   Arena arena;
+  Output& output;
 };
 
 void explain(const Table& table, int64_t status, const int64_t* details, Report& report) {
@@ -46,12 +50,12 @@ void explain(const Table& table, int64_t status, const int64_t* details, Report&
 }  // namespace
 
 bool run(const Table& table, kina_entry entry, const void* const* arguments, const int64_t* dims,
-         void** results, int64_t* extents, Report& report) {
+         void** results, int64_t* extents, Report& report, Output& output) {
   if (const char* problem = settings().problem) {
     report << problem;
     return false;
   }
-  Call call;
+  Call call(output);
   if (const int32_t status = entry(&call, arguments, dims, results, extents)) {
     explain(table, status, call.details, report);
     return false;

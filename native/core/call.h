@@ -2,6 +2,7 @@
 #ifndef KINA_CORE_CALL_H_
 #define KINA_CORE_CALL_H_
 
+#include "core/print.h"
 #include "core/report.h"
 #include "core/table.h"
 #include "kina/abi.h"
@@ -11,7 +12,7 @@ namespace kina {
 // The arguments and `dims` must have passed `check`; the parameters are those of kina_entry. On success the
 // caller owns the results, and frees each with release_result. On failure nothing stays allocated.
 bool run(const Table& table, kina_entry entry, const void* const* arguments, const int64_t* dims,
-         void** results, int64_t* extents, Report& report);
+         void** results, int64_t* extents, Report& report, Output& output = standard_output());
 
 }  // namespace kina
 

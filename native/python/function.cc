@@ -8,6 +8,7 @@
 #include "python/errors.h"
 #include "python/number.h"
 #include "python/numpy.h"
+#include "python/output.h"
 
 namespace kina {
 namespace {
@@ -193,13 +194,17 @@ Leaves Function::run_native(const Invocation& invocation) const {
   Blocks made{std::vector<void*>(table().results.count)};
   std::vector<int64_t> extents(result_axes_);
   Report report;
+  PythonOutput output;
   bool succeeded;
   {
     nb::gil_scoped_release unlocked;
     succeeded = kina::run(table(), native_entry_, invocation.data.data(), invocation.dims.data(),
-                          made.blocks.data(), extents.data(), report);
+                          made.blocks.data(), extents.data(), report, output);
   }
-  if (!succeeded) raise_run_error(report);
+  if (!succeeded) {
+    output.rethrow();
+    raise_run_error(report);
+  }
   made.made = made.blocks.size();
   Leaves results(made.made);
   const int64_t* shape = extents.data();

@@ -14,6 +14,8 @@ typedef struct kina_call kina_call;
 // the same time with the same worker, so it can choose scratch memory.
 typedef void (*kina_task)(void* environment, int64_t index, int64_t worker);
 
+#define KINA_TEXT (-1)
+
 // The services and the failure report of one call. Every field is 8 bytes, which generated code relies on.
 struct kina_call {
   // A block aligned to 64 bytes (never null for 0 bytes), or null when memory runs out. What a call has
@@ -27,6 +29,9 @@ struct kina_call {
   uint64_t stack_limit;
   // The numbers that the message of a failure mentions.
   int64_t details[8];
+  // Shows a dense tensor, whose `element` counts from 0 through bool u8 i8 i32 i64 f16 bf16 f32 f64, or
+  // with KINA_TEXT a vector of UTF-8. Gives 0 unless the output has failed. Only the calling thread uses it.
+  int64_t (*print)(kina_call* call, int64_t element, int64_t rank, const int64_t* shape, const void* data);
 };
 
 // A compiled function, called only with arguments that meet its signature.

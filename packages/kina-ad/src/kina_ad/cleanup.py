@@ -100,14 +100,14 @@ def _is_identity(statement: Statement) -> bool:
 
 
 def _live(body: Block) -> set[Value | Statement]:
-    """The values and statements that a function's results, failures and run-time dimensions depend on."""
+    """The values and statements that a function's results, output, failures and run-time dimensions depend on."""
     needs: defaultdict[Value | Statement, list[Value | Statement]] = defaultdict(list)
     pending: list[Value | Statement] = list(body.results)
     for statement in nested(body):
         op, blocks = statement.op, blocks_of(statement.op)
         # A call or a `while` may never end, and later proofs may rest on what a statement promises.
         if (
-            isinstance(op, ops.Require | ops.AsIndex | ops.Call | ops.While)
+            isinstance(op, ops.Require | ops.Print | ops.AsIndex | ops.Call | ops.While)
             or statement.binds
             or statement.promises
         ):

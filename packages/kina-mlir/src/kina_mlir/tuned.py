@@ -237,6 +237,9 @@ class _Function:
                 return f"llvm.intr.masked.{kind} {address}, {mask}, {zeros} {_UNALIGNED} : {types}"
             case ir.Data(content):
                 return f"llvm.mlir.addressof {self.module.data(content)} : {_POINTER}"
+            case ir.Print():
+                call, *rest = operands
+                return self._service(CallField.PRINT, call, self._names(rest), _types(rest), "i64")
             case _:
                 assert isinstance(op, ir.Allocate)
                 return self._service(

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from kina_hw.tile import output
 from kina_mlir.linalg import tensors
 from kina_mlir.linalg.builder import Builder, Form, is_tensor
+from kina_mlir.linalg.elements import cast
 from kina_mlir.linalg.writer import INDEX, Unit, Value, declared, listed, typed, types_of
 from kina_smt import Dim
 from kina_types.core import ir, ops
-from kina_types.core.types import Index, TensorType, Type
+from kina_types.core.types import DType, Index, TensorType, Type
 from kina_types.core.walk import nested
 
 
@@ -121,6 +123,41 @@ def _require(b: Builder, op: ops.Require, _: ir.Statement, operands: list[Value]
     return []
 
 
+def _print(b: Builder, op: ops.Print, statement: ir.Statement, operands: list[Value]) -> list[Value]:
+    for n, text in enumerate(output.encoded(op)):
+        if text:
+            form = Form(DType.U8, (Dim.of(len(text)),))
+            _send(b, output.TEXT, form, tensors.RULES[ops.Constant](b, ops.Constant(tuple(text)), form))
+        if n < len(operands):
+            form = Form.of(statement.operands[n].type)
+            _send(b, output.element_number(form.dtype), form, operands[n])
+    return []
+
+
+def _send(b: Builder, element: int, form: Form, tensor: Value) -> None:
+    """Gives the runtime a dense copy of a tensor to show."""
+    extents, stored = b.dims(form.shape), DType.U8 if form.dtype is DType.BOOL else form.dtype
+    shape_type = f"memref<{len(extents) + 1}xindex>"
+    data_type = Form(stored, form.shape).tensor_type.replace("tensor", "memref")
+    shape = b.op(f"memref.alloc() : {shape_type}", shape_type, "shape")
+    data = b.op(f"memref.alloc({listed(extents)}) : {data_type}", data_type, "data")
+    for axis, extent in enumerate(extents):
+        b.line(f"memref.store {extent}, {shape}[{b.index(axis)}] : {shape_type}")
+
+    def step(place: list[Value], _: list[Value]) -> list[Value]:
+        number = cast(b, b.read(tensor, place), form.dtype, stored)
+        b.line(f"memref.store {number}, {data}[{listed(place)}] : {data_type}")
+        return []
+
+    b.nest(form.shape, [], step)
+    addresses = [
+        b.op(f"memref.extract_aligned_pointer_as_index {each} : {each.type} -> index", INDEX)
+        for each in (shape, data)
+    ]
+    described = [b.index(element), b.index(len(extents)), *addresses]
+    b.check(b.call(b.unit.helper("runtime.print"), described, ["i1"])[0], *output.FAILURE)
+
+
 def _outcome_of(statement: ir.Statement) -> list[str]:
     return outcome([result.type for result in statement.results], statement.binds)
 
@@ -167,6 +204,7 @@ RULES: Mapping[type, Callable[[Builder, Any, ir.Statement, list[Value]], list[Va
     ops.Measure: _measure,
     ops.AsIndex: _as_index,
     ops.Require: _require,
+    ops.Print: _print,
     ops.If: _if,
     ops.For: _for,
     ops.While: _while,

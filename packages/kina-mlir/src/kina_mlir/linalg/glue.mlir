@@ -69,3 +69,16 @@ llvm.func internal @runtime.release(%state: !llvm.ptr, %block: !llvm.ptr) {
   llvm.call %release(%call, %block) : !llvm.ptr, (!llvm.ptr, !llvm.ptr) -> ()
   llvm.return
 }
+
+llvm.func internal @runtime.print(%state: !llvm.ptr, %element: i64, %rank: i64, %shape: i64, %data: i64) -> i1 {
+  %call = llvm.call @runtime.call(%state) : (!llvm.ptr) -> !llvm.ptr
+  %slot = llvm.getelementptr %call[13] : (!llvm.ptr) -> !llvm.ptr, i64
+  %print = llvm.load %slot : !llvm.ptr -> !llvm.ptr
+  %extents = llvm.inttoptr %shape : i64 to !llvm.ptr
+  %elements = llvm.inttoptr %data : i64 to !llvm.ptr
+  %status = llvm.call %print(%call, %element, %rank, %extents, %elements)
+    : !llvm.ptr, (!llvm.ptr, i64, i64, !llvm.ptr, !llvm.ptr) -> i64
+  %fine = llvm.mlir.constant(0 : i64) : i64
+  %written = llvm.icmp "eq" %status, %fine : i64
+  llvm.return %written : i1
+}

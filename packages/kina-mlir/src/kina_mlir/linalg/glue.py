@@ -26,6 +26,7 @@ _SERVICES = {
     "malloc": "runtime.allocate",
     "free": "runtime.release",
     "runtime.check": "runtime.check",
+    "runtime.print": "runtime.print",
     "runtime.has_stack": "runtime.has_stack",
 }
 _FUNCTION = re.compile(r"  llvm\.func @([\w.]+)\((.*?)\)(?: -> (.*?))?(?: attributes \{.*\})?( \{)?")

@@ -7,6 +7,9 @@ func.func private @runtime.check(i1, index, index, index)
 // Whether the stack has room for another call.
 func.func private @runtime.has_stack() -> i1
 
+// The service `print` of abi.h, given the addresses of the shape and the elements. True if it succeeds.
+func.func private @runtime.print(index, index, index, index) -> i1
+
 func.func private @size.add(%x: index, %y: index, %failure: index) -> index {
   %c0 = arith.constant 0 : index
   %sum = arith.addi %x, %y : index

@@ -189,6 +189,13 @@ class Require:
     text: str
 
 
+@dataclass(frozen=True, slots=True)
+class Print:
+    """Writes one line: the pieces of text, with an operand between each two."""
+
+    pieces: tuple[str, ...]
+
+
 # Control flow.
 
 
@@ -378,7 +385,7 @@ class CustomJvp:
 FlatOp: TypeAlias = (
     Constant | Iota | Map | Reduce | Contract | Reshape | Transpose | Broadcast | Slice | Concat
     | Update | Gather | Scatter | Windows | Cumulate | Sort | Positions
-    | Size | Measure | AsIndex | Require
+    | Size | Measure | AsIndex | Require | Print
     | If | For | While | Call
 )
 Transformation: TypeAlias = Vjp | Jvp | StopGradient | Vmap | Checkpoint | CustomVjp | CustomJvp

@@ -20,6 +20,7 @@ from kina_types.core.types import Index, TensorType
 from kina_types.core.walk import used_values
 from kina_types.interpreter.elements import Array, storage
 from kina_types.interpreter.failure import Failure
+from kina_types.interpreter.printing import line
 from kina_types.interpreter.tensors import compute
 
 MAX_CALL_DEPTH = 25_000
@@ -132,6 +133,10 @@ class _Interpreter:
             case ops.Require(fact, text):
                 if not _holds(fact, operands, dims):
                     raise Failure("K7110", f"require failed: {text}", statement.span)
+                return [], []
+            case ops.Print(pieces):
+                dtypes = [_tensor(operand).dtype for operand in statement.operands]
+                print(line(pieces, operands, dtypes), end="", flush=True)
                 return [], []
             case ops.AsIndex():
                 if problem := _out_of_range(operands[0], _tensor(statement.results[0]), dims):
