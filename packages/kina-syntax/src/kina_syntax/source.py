@@ -57,6 +57,11 @@ class Span:
     def text(self) -> str:
         return self.source.text[self.start : self.end]
 
+    @property
+    def place(self) -> str:
+        """As in `model.kina:14:3`."""
+        return f"{self.source.name}:{self.line}:{self.column}"
+
     def to(self, last: Span) -> Span:
         """From the start of this span to the end of `last`."""
         return Span(self.source, self.start, last.end)

@@ -21,12 +21,13 @@ from kina_types.checker.terms import (
     Marker,
     Operand,
     Term,
+    Transformed,
     TypeName,
     plural,
 )
 from kina_types.checker.units import Item, Parameter, Signature
 from kina_types.core import ops
-from kina_types.core.ir import Kind, Value
+from kina_types.core.ir import Generic, Kind, Value
 from kina_types.core.substitute import Substitution, free_variables
 from kina_types.core.types import Argument, ElementVariable, FunctionType, StructType, TensorType, TupleType
 
@@ -70,7 +71,7 @@ def refuse_missing(scope: Scope, callee: str, names: Sequence[str]) -> NoReturn:
 def is_callable(term: Term) -> bool:
     if isinstance(term, Value):
         return isinstance(term.type, FunctionType)
-    return isinstance(term, Declared | Builtin | Closure | TypeName)
+    return isinstance(term, Declared | Builtin | Closure | Transformed | TypeName)
 
 
 def call(scope: Scope, node: ast.Call, expected: Expected | None) -> Term:
@@ -110,6 +111,8 @@ def apply(scope: Scope, callee: Operand, arguments: Arguments, expected: Expecte
     match callee.term:
         case Builtin() as builtin:
             return _builtin(scope, builtin, arguments, expected)
+        case Transformed(_, functions, rule):
+            return rule(scope, arguments, expected, *functions)
         case Declared(item) if not isinstance(item.node, ast.Alias):
             return _declared(scope, item, arguments, expected)
         case Closure(node, value=value) as closure if (
@@ -215,13 +218,10 @@ def _declared(scope: Scope, item: Item, arguments: Arguments, expected: Expected
 
 
 def _bind(scope: Scope, name: str, signature: Signature, arguments: Arguments) -> dict[str, Operand]:
-    """After the parameters, position may also give the dimensions that no parameter mentions."""
+    """After the parameters, position may also give the generics that no parameter mentions."""
     names = [parameter.name for parameter in signature.parameters]
     if len(arguments.positional) > len(names):
-        mentioned = free_variables(*(parameter.type for parameter in signature.parameters))
-        names += [
-            each.name for each in signature.generics if each.kind is Kind.DIM and each.name not in mentioned
-        ]
+        names += [each.name for each in _unmentioned(signature)]
     others = [generic.name for generic in signature.generics if generic.name not in names]
     bound = arguments.bind(scope, name, names, others)
     if missing := [
@@ -229,6 +229,11 @@ def _bind(scope: Scope, name: str, signature: Signature, arguments: Arguments) -
     ]:
         refuse_missing(scope, name, missing)
     return bound
+
+
+def _unmentioned(signature: Signature) -> list[Generic]:
+    mentioned = free_variables(*(parameter.type for parameter in signature.parameters))
+    return [generic for generic in signature.generics if generic.name not in mentioned]
 
 
 def _infer(
@@ -255,6 +260,9 @@ def _infer(
         inference.settle_literals()
         _from_functions(scope, inference, given, bound)
         _take_defaults(inference, signature)
+        for generic in _unmentioned(signature):
+            if generic.kind is Kind.PACK and not scope.body.doubtful:
+                inference.bind(generic.name, ())
     for generic in signature.generics:
         if generic.name in inference.open:
             if scope.body.doubtful:  # The type that has the error might have determined it.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from kina_syntax import ast
 from kina_types.checker import calls, conversion, declarations, expressions, nodes, signatures, type_forms
@@ -16,6 +16,7 @@ from kina_types.checker.terms import (
     Expected,
     Operand,
     Term,
+    Transformed,
     TupleOf,
     TypeName,
 )
@@ -109,12 +110,18 @@ def _check_alone(scope: Scope, closure: Closure) -> None:
 def needs_wrapping(term: Term) -> bool:
     """Whether the term can be called, but is not yet a core value."""
     return (
-        term.value is None if isinstance(term, Closure) else isinstance(term, Declared | Builtin | TypeName)
+        term.value is None
+        if isinstance(term, Closure)
+        else isinstance(term, Declared | Builtin | Transformed | TypeName)
     )
 
 
 def parameter_types(scope: Scope, term: Term) -> list[Type] | None:
     """The parameter types of a closure that has them all written, or of a function with no generics."""
+    if isinstance(term, Transformed) and term.name != "vmap":
+        return parameter_types(scope, term.functions[0].term)
+    if isinstance(term, Value) and isinstance(term.type, FunctionType):
+        return list(term.type.parameters)
     if isinstance(term, Closure):
         written = [parameter.type for parameter in term.node.parameters if parameter.type is not None]
         if len(written) == len(term.node.parameters):
@@ -145,11 +152,22 @@ def function_type(scope: Scope, operand: Operand) -> Type | None:
     return wrap(scope.nested(), operand, types, None).type
 
 
-def wrap(scope: Scope, operand: Operand, types: Sequence[Type], result: Type | None) -> Value:
-    """T-Lambda: a core closure that calls the operand with arguments of these types."""
+def wrap(
+    scope: Scope,
+    operand: Operand,
+    types: Sequence[Type],
+    result: Type | None,
+    rest: calls.Arguments | None = None,
+    vet: Callable[[Type], None] | None = None,
+) -> Value:
+    """T-Lambda: a core closure that calls the operand with arguments of these types, and then `rest`.
+
+    `vet` may refuse the type of the result.
+    """
     inner = scope.at(operand.span).nested()
     parameters = [Value("", type_) for type_ in types]
-    arguments = calls.Arguments([operand.holding(parameter) for parameter in parameters])
+    rest = rest or calls.Arguments(())
+    arguments = calls.Arguments([*map(operand.holding, parameters), *rest.positional], rest.keywords)
     term = calls.apply(inner, operand, arguments, Expected(result) if result else None)
     if term is FAILED:
         raise RefusedError
@@ -160,6 +178,8 @@ def wrap(scope: Scope, operand: Operand, types: Sequence[Type], result: Type | N
         value = conversion.value(inner, Operand(term, span))
     else:
         value = conversion.convert(inner, Operand(term, span), result, "the result of this function")
+    if vet:
+        vet(value.type)
     for name in inner.escaping(result or value.type):
         title = f"the result of this function has the size {name}, which is found anew at each call"
         inner.refuse(Code.ESCAPE, title, f"it gives {show(value.type)}", "a function type cannot say that")

@@ -24,6 +24,7 @@ from kina_types.checker.terms import (
     ListOf,
     Operand,
     Term,
+    Transformed,
     TupleOf,
     TypeName,
     Variable,
@@ -204,6 +205,8 @@ def _is_static(term: Term) -> bool:
             return not subject.variables
         case Closure():
             return term.value is None and all(map(_is_static, term.names.values()))
+        case Transformed(_, functions):
+            return all(_is_static(function.term) for function in functions)
         case TypeName(type_):
             return not free_variables(type_)
         case _:

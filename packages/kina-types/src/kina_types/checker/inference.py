@@ -12,7 +12,7 @@ from itertools import starmap
 from math import isqrt
 
 from kina_smt import Compare, Dim, Fact, Quotient, isolate, maximum
-from kina_types.checker import conversion, facts, shapes, type_forms
+from kina_types.checker import conversion, facts, shapes
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import Scope
 from kina_types.checker.terms import (
@@ -27,6 +27,7 @@ from kina_types.checker.terms import (
 )
 from kina_types.core.display import show
 from kina_types.core.ir import Generic, Value
+from kina_types.core.kinds import own_argument
 from kina_types.core.substitute import Substitution, free_variables
 from kina_types.core.types import (
     Argument,
@@ -42,6 +43,7 @@ from kina_types.core.types import (
     TupleType,
     Type,
     TypeVariable,
+    unbatched,
 )
 
 _UNKNOWN = "?"  # No name in a program starts with this.
@@ -77,7 +79,7 @@ class Inference:
             for generic in self._unknowns
             if generic.name in self.open
         }
-        arguments = {name: type_forms.own_argument(blank) for name, blank in blanks.items()}
+        arguments = {name: own_argument(blank) for name, blank in blanks.items()}
         type_ = Substitution({**self.solved, **arguments}).type(pattern)
         return Expected(
             type_, None, tuple(sorted(free_variables(type_) & {each.name for each in blanks.values()}))
@@ -101,7 +103,7 @@ class Inference:
         match term, pattern:
             case (Value(_, type_) | Closure(value=Value(_, type_)), _):
                 return self._argument(pattern, type_)
-            case (_, TypeVariable(name)):
+            case (_, TypeVariable(name, ())):
                 self._literals.setdefault(name, []).append(operand)
                 return True
             case (TupleOf(items), TupleType(patterns)):
@@ -110,6 +112,8 @@ class Inference:
             case (ListOf(items), ListType(item, length)):
                 self._argument(length, Dim.of(len(items)))
                 return all(self._term(item, each) for each in shapes.items(operand))
+            case (TupleOf() | ListOf(), TypeVariable()):
+                return self._argument(pattern, conversion.natural_type(self._scope, operand))
             case (_, TensorType(element, shape)) if own := own_type(term):
                 if not is_flexible(term):
                     return self._argument(pattern, own)
@@ -146,6 +150,11 @@ class Inference:
                 return True
             case (ElementVariable(wide=True), _):
                 return True
+            case (TypeVariable(name, (size, *axes)), _) if isinstance(actual, Type):
+                sizes: list[Dim] = []
+                item = unbatched(actual, sizes)
+                inner = TypeVariable(name, tuple(axes))
+                return item is not None and self._each([inner, *[size] * len(sizes)], [item, *sizes])
             case (ElementVariable(name) | TypeVariable(name), _) if not isinstance(actual, Pack):
                 self.bind(name, actual)
                 return True

@@ -25,6 +25,11 @@ from kina_types.core.types import CellType, Index, TensorType, Type
 Evaluate: TypeAlias = Callable[[Dim], int]
 Detail: TypeAlias = Callable[[Evaluate], str]
 
+# Besides a store, whatever may run a closure or a handler's clause, which may assign to any `var`.
+_MayAssign: TypeAlias = (
+    ops.Store | ops.Apply | ops.Call | ops.Perform | ops.Handle | ops.Resume | ops.Transformation
+)
+
 _T = TypeVar("_T")
 _MOST_PARTS = 50_000
 _DEEPEST_EXPANSION = 32
@@ -170,8 +175,7 @@ class Scope:
 
     def _append(self, statement: Statement) -> None:
         self.body.statements.append(statement)
-        # A call may run a closure that assigns to any `var`.
-        body = self.body if isinstance(statement.op, ops.Store | ops.Apply | ops.Call) else None
+        body = self.body if isinstance(statement.op, _MayAssign) else None
         while body is not None:
             if isinstance(statement.op, ops.Store):
                 body.loaded.pop(statement.operands[0], None)

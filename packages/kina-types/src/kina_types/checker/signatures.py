@@ -20,6 +20,7 @@ from kina_types.checker.terms import (
 )
 from kina_types.checker.units import Header, Item, Parameter, Signature
 from kina_types.core.ir import Generic, Kind
+from kina_types.core.kinds import own_argument
 from kina_types.core.types import Argument, StructType, Type
 
 _T = TypeVar("_T")
@@ -77,7 +78,7 @@ def read(scope: Scope, item: Item) -> None:
     )
     if isinstance(node, ast.Struct):
         fields = tuple((parameter.name, parameter.type) for parameter in parameters)
-        result = StructType(item.name, tuple(map(type_forms.own_argument, generics)), fields)
+        result = StructType(item.name, tuple(map(own_argument, generics)), fields)
     if result:
         scope.limit_size(result)
     generics = [
@@ -110,7 +111,7 @@ class _SignatureReader:
             kind = self.attempt(partial(self._kind, node))
             generics.append(Generic(node.name, kind or Kind.TYPE))
             self._scope.frame.kinds[node.name] = generics[-1].kind
-            own = type_forms.as_term(type_forms.own_argument(generics[-1]))
+            own = type_forms.as_term(own_argument(generics[-1]))
             self._scope.names[node.name] = own if kind else FAILED
         return generics
 

@@ -138,6 +138,18 @@ class Closure:
     value: Value | None
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Transformed:
+    """A function made from `functions`, as `grad(f)` is. It is checked at each call.
+
+    `rule` takes a scope, the call's arguments, the expected type, and the functions.
+    """
+
+    name: str
+    functions: tuple[Operand, ...]
+    rule: Callable[..., Term]
+
+
 class Marker(Enum):
     NONE = "None"
     ELLIPSIS = "..."
@@ -145,6 +157,7 @@ class Marker(Enum):
     LIST = "List"
     INDEX = "Index"
     WIDE = "Wide"
+    BATCHED = "Batched"
     FAILED = "an expression with an error"
 
 
@@ -155,7 +168,7 @@ UNIT = TupleOf(())
 # fmt: off
 Term: TypeAlias = (
     Value | Dimension | Literal | Weak | Choice | Condition | Guard | Text | TupleOf | ListOf | Pack
-    | Variable | TypeName | Declared | Builtin | Closure | Marker
+    | Variable | TypeName | Declared | Builtin | Closure | Transformed | Marker
 )
 # fmt: on
 
@@ -299,6 +312,8 @@ def describe(term: Term) -> str:
             return f"the function {name}"
         case Closure():
             return show(term.value.type) if term.value else "a closure"
+        case Transformed(name):
+            return f"a function made by {name}"
         case Variable(cell):
             return show(cell.type)
         case Marker():

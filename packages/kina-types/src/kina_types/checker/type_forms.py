@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import assert_never
 
 from kina_smt import Dim
 from kina_syntax import ast
@@ -29,6 +28,7 @@ from kina_types.checker.terms import (
 from kina_types.checker.units import Item, Signature
 from kina_types.core.display import show
 from kina_types.core.ir import Generic, Kind
+from kina_types.core.kinds import is_batchable
 from kina_types.core.substitute import Substitution
 from kina_types.core.types import (
     Argument,
@@ -38,11 +38,10 @@ from kina_types.core.types import (
     FunctionType,
     Index,
     ListType,
-    Pack,
     TensorType,
     TupleType,
     Type,
-    TypeVariable,
+    batched,
     widened,
 )
 
@@ -51,6 +50,7 @@ _FORMS = {
     Marker.LIST: "List[f32[D], L]",
     Marker.INDEX: "Index[V]",
     Marker.WIDE: "Wide[T]",
+    Marker.BATCHED: "Batched[P, N]",
 }
 
 
@@ -132,6 +132,11 @@ def applied(scope: Scope, former: Operand, arguments: Sequence[Operand]) -> Type
             return scalar(Index(integers.natural(scope, bound, "a bound")))
         case (Marker.WIDE, [element]):
             return scalar(widened(as_element(scope, element)))
+        case (Marker.BATCHED, [item, size]):
+            type_ = as_type(scope, item)
+            if not is_batchable(type_, scope.frame.kinds):
+                scope.at(item.span).refuse(Code.BAD_TYPE, "only a nest of tensors can be batched", item.label)
+            return batched(type_, integers.natural(scope, size, "a size"))
         case (Declared(item), _):
             return _instance(scope, item, arguments)
         case _:
@@ -197,21 +202,6 @@ def check_kind(scope: Scope, generic: Generic, argument: Argument, owner: str) -
     if generic.kind is Kind.TREE and isinstance(argument, Type) and not conversion.is_tree(scope, argument):
         title = f"{generic.name} of {owner} must be a nest of float tensors, not {show(argument)}"
         scope.refuse(Code.KIND, title)
-
-
-def own_argument(generic: Generic) -> Argument:
-    """What a generic stands for inside its own declaration."""
-    match generic.kind:
-        case Kind.DIM:
-            return Dim.var(generic.name)
-        case Kind.PACK:
-            return (Pack(generic.name),)
-        case Kind.FLOAT:
-            return ElementVariable(generic.name)
-        case Kind.TREE | Kind.TYPE:
-            return TypeVariable(generic.name)
-        case _:
-            assert_never(generic.kind)
 
 
 def as_term(argument: Argument) -> Term:

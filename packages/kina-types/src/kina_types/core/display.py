@@ -6,9 +6,11 @@ from collections.abc import Collection, Iterable
 
 from kina_smt import Dim
 from kina_types.core.types import (
+    BATCHED,
     Argument,
     CellType,
     DType,
+    EffectType,
     ElementVariable,
     FunctionType,
     Index,
@@ -23,10 +25,10 @@ from kina_types.core.types import (
 __all__ = ["show"]
 
 
-def show(term: Argument | Pack, found: Collection[str] = ()) -> str:
+def show(term: Argument | Pack | EffectType, found: Collection[str] = ()) -> str:
     """A type, element type, shape or dimension as a user writes it. Names in `found` are shown as `?K`."""
 
-    def listed(terms: Iterable[Argument | Pack]) -> str:
+    def listed(terms: Iterable[Argument | Pack | EffectType]) -> str:
         return ", ".join(show(item, found) for item in terms)
 
     match term:
@@ -42,18 +44,22 @@ def show(term: Argument | Pack, found: Collection[str] = ()) -> str:
             return f"Index[{show(bound, found)}]"
         case ElementVariable(name, wide=True):
             return f"Wide[{name}]"
+        case TypeVariable(name, (size, *axes)):
+            return f"Batched[{listed((TypeVariable(name, tuple(axes)), size))}]"
         case ElementVariable(name) | TypeVariable(name):
             return name
         case TensorType(element, shape):
             return show(element, found) + (show(shape, found) if shape else "")
         case TupleType(items):
             return f"({listed(items)}{',' if len(items) == 1 else ''})"
-        case StructType(name, arguments, _):
+        case StructType(name, arguments) | EffectType(name, arguments):
+            name = "Batched" if name == BATCHED else name
             spliced = [item for each in arguments for item in (each if isinstance(each, tuple) else (each,))]
             return f"{name}[{listed(spliced)}]" if spliced else name
         case ListType(item, length):
             return f"List[{listed((item, length))}]"
-        case FunctionType(parameters, result):
-            return f"fn({listed(parameters)}) -> {show(result, found)}"
+        case FunctionType(parameters, result, effects):
+            bound = "" if effects is None else f" with {listed(effects) or 'Pure'}"
+            return f"fn({listed(parameters)}) -> {show(result, found)}{bound}"
         case CellType(content):
             return f"var {show(content, found)}"

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import assert_never
 
 from kina_smt import Dim
-from kina_types.core.ir import Kind
+from kina_types.core.ir import Generic, Kind
+from kina_types.core.substitute import components
 from kina_types.core.types import (
     Argument,
+    CellType,
     DType,
     ElementVariable,
+    FunctionType,
     ListType,
+    Pack,
     StructType,
     TensorType,
     TupleType,
@@ -18,7 +23,7 @@ from kina_types.core.types import (
     TypeVariable,
 )
 
-__all__ = ["has_kind"]
+__all__ = ["has_kind", "is_batchable", "own_argument"]
 
 
 def has_kind(argument: Argument, kind: Kind, generics: Mapping[str, Kind]) -> bool:
@@ -42,3 +47,27 @@ def has_kind(argument: Argument, kind: Kind, generics: Mapping[str, Kind]) -> bo
             return has_kind(item, kind, generics)
         case _:
             return False
+
+
+def is_batchable(type_: Type, generics: Mapping[str, Kind]) -> bool:
+    """Whether the type is a nest of tensors, of any element types."""
+    return not any(
+        isinstance(part, FunctionType | CellType)
+        or (isinstance(part, TypeVariable) and generics.get(part.name) is not Kind.TREE)
+        for part in components(type_)
+    )
+
+
+def own_argument(generic: Generic) -> Argument:
+    """What a generic stands for inside its own declaration."""
+    match generic.kind:
+        case Kind.DIM:
+            return Dim.var(generic.name)
+        case Kind.PACK:
+            return (Pack(generic.name),)
+        case Kind.FLOAT:
+            return ElementVariable(generic.name)
+        case Kind.TREE | Kind.TYPE:
+            return TypeVariable(generic.name)
+        case _:
+            assert_never(generic.kind)

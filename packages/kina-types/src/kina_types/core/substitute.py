@@ -6,6 +6,7 @@ Types bind no names and all names are replaced at once, so substitution cannot c
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import reduce
 
 from kina_smt import Dim, Fact
 from kina_types.core.types import (
@@ -25,6 +26,7 @@ from kina_types.core.types import (
     TupleType,
     Type,
     TypeVariable,
+    batched,
     widened,
 )
 
@@ -107,9 +109,10 @@ class Substitution:
                 return FunctionType(tuple(map(self.type, parameters)), self.type(result), bound)
             case CellType(content):
                 return CellType(self.type(content))
-            case TypeVariable(name):
+            case TypeVariable(name, axes):
                 replacement = self.arguments.get(name)
-                return replacement if isinstance(replacement, Type) else type_
+                item = replacement if isinstance(replacement, Type) else TypeVariable(name)
+                return reduce(batched, map(self.dim, reversed(axes)), item)
 
     def effect(self, effect: EffectType) -> EffectType:
         return EffectType(effect.name, tuple(map(self.argument, effect.arguments)))
@@ -144,6 +147,8 @@ def _children(term: Argument | Pack) -> tuple[Argument | Pack, ...]:
             return (*parameters, result, *(each for effect in effects or () for each in effect.arguments))
         case CellType(content):
             return (content,)
+        case TypeVariable(_, axes):
+            return axes
         case _:
             return ()
 

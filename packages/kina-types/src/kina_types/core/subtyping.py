@@ -14,6 +14,7 @@ from kina_types.core.types import (
     Argument,
     CellType,
     DType,
+    EffectType,
     Element,
     FunctionType,
     Index,
@@ -24,9 +25,10 @@ from kina_types.core.types import (
     TensorType,
     TupleType,
     Type,
+    TypeVariable,
 )
 
-__all__ = ["Conditions", "same_shape", "subelement", "subtype"]
+__all__ = ["Conditions", "same_effect", "same_shape", "subelement", "subtype"]
 
 Conditions: TypeAlias = tuple[Fact, ...] | None
 
@@ -57,6 +59,8 @@ def subtype(actual: Type, expected: Type) -> Conditions:
         ):  # S-Function
             parameters = map(subtype, expected.parameters, actual.parameters)
             return _all([*parameters, subtype(actual.result, expected.result)])
+        case TypeVariable(), TypeVariable() if actual.name == expected.name:  # S-Variable
+            return same_shape(actual.axes, expected.axes)
         case CellType(), CellType():  # S-Cell
             return _same(actual.content, expected.content)
         case _:
@@ -79,6 +83,11 @@ def subelement(actual: Element, expected: Element) -> Conditions:
 def same_shape(actual: Shape, expected: Shape) -> Conditions:
     """When two shapes are equal, axis by axis. A pack equals only itself."""
     return _all(map(_same, actual, expected)) if len(actual) == len(expected) else None
+
+
+def same_effect(actual: EffectType, expected: EffectType) -> Conditions:
+    """When two instances of one effect have equal arguments."""
+    return _all(map(_same, actual.arguments, expected.arguments))
 
 
 def _same(actual: Argument | Pack, expected: Argument | Pack) -> Conditions:

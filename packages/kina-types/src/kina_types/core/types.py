@@ -136,9 +136,10 @@ class FunctionType:
 
 @dataclass(frozen=True, slots=True)
 class TypeVariable:
-    """A generic `P: Tree` or `X: Type`."""
+    """A generic `P: Tree` or `X: Type`. Every leaf of a tree has `axes` in front of its own."""
 
     name: str
+    axes: tuple[Dim, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,3 +153,47 @@ Type: TypeAlias = TensorType | TupleType | StructType | ListType | FunctionType 
 
 # What a generic stands for: a dimension, the axes of a pack, an element type or a type.
 Argument: TypeAlias = Dim | Shape | Element | Type
+
+# The name of every struct that `batched` makes.
+BATCHED = "std.Batched"
+
+
+def batched(type_: Type, size: Dim) -> Type:
+    """`Batched[type, size]`: the type with a new first axis on every tensor in it."""
+    match type_:
+        case TensorType(element, shape):
+            return TensorType(element, (size, *shape))
+        case TupleType(items):
+            return TupleType(tuple(batched(item, size) for item in items))
+        case StructType(_, _, fields):
+            return StructType(
+                BATCHED, (type_, size), tuple((name, batched(each, size)) for name, each in fields)
+            )
+        case ListType(item, length):
+            return ListType(batched(item, size), length)
+        case TypeVariable(name, axes):
+            return TypeVariable(name, (size, *axes))
+        case FunctionType() | CellType():
+            return type_
+
+
+def unbatched(type_: Type, sizes: list[Dim]) -> Type | None:
+    """The type that this is a batch of, if any. The axes that it lacks are added to `sizes`."""
+    match type_:
+        case TensorType(element, (Dim() as size, *shape)):
+            sizes.append(size)
+            return TensorType(element, tuple(shape))
+        case TypeVariable(name, (size, *axes)):
+            sizes.append(size)
+            return TypeVariable(name, tuple(axes))
+        case StructType(name, (StructType() as item, Dim() as size)) if name == BATCHED:
+            sizes.append(size)
+            return item
+        case TupleType(items):
+            found = tuple(inner for each in items if (inner := unbatched(each, sizes)))
+            return TupleType(found) if len(found) == len(items) else None
+        case ListType(each, length):
+            inner = unbatched(each, sizes)
+            return inner and ListType(inner, length)
+        case _:
+            return None

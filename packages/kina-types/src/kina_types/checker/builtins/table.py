@@ -6,8 +6,8 @@ import math
 from collections.abc import Mapping
 from functools import cache, partial
 
-from kina_types.checker import elementwise
-from kina_types.checker.builtins import contract, join, lookup, make, rearrange, reduce
+from kina_types.checker import elementwise, transformations
+from kina_types.checker.builtins import contract, join, lookup, make, output, rearrange, reduce
 from kina_types.checker.scope import Scope
 from kina_types.checker.terms import Builtin, Literal, Marker, Operand, Term, TypeName, scalar
 from kina_types.core import ops
@@ -55,10 +55,15 @@ def prelude() -> Mapping[str, Term]:
         Builtin("top_k", ("x", "k", "axis"), lookup.top_k, 1),
         Builtin("compress", ("x", "mask", "axis"), lookup.compress, 1),
         Builtin("as_index", ("i", "N"), lookup.as_index),
+        Builtin("print", ("*values",), output.print_line),
+        *transformations.builtins(),
     )
     return {
         **{builtin.name: builtin for builtin in builtins},
         **{dtype.value: TypeName(scalar(dtype)) for dtype in DType},
-        **{marker.value: marker for marker in (Marker.TENSOR, Marker.LIST, Marker.INDEX, Marker.WIDE)},
+        **{
+            marker.value: marker
+            for marker in (Marker.TENSOR, Marker.LIST, Marker.INDEX, Marker.WIDE, Marker.BATCHED)
+        },
         "inf": Literal(math.inf),
     }
