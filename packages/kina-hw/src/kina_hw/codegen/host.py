@@ -233,7 +233,13 @@ class _Host:
             slots = self.builder.stack(max(len(extents), 1) * _SLOT)
             for n, extent in enumerate(extents):
                 slots.store(extent, n)
-            described = (self.call, self.builder.index(element), self.builder.index(len(extents)), slots, data)
+            described = (
+                self.call,
+                self.builder.index(element),
+                self.builder.index(len(extents)),
+                slots,
+                data,
+            )
             self._fail_if(self.builder.value(ir.Print(), described, INDEX).differs(0), *FAILURE)
 
         for n, text in enumerate(encoded(op)):

@@ -97,10 +97,28 @@ class Scope:
                 return self._position(node, self._width(node))
             case Read():
                 return self.load(node)
+            case Apply(DType.BOOL, function, (Position(left, ()), Position(right, ()))) if self._counts(
+                difference := Position(left - right, ())
+            ):
+                return arithmetic.apply(function, self._near_zero(difference), DType.I32, DType.BOOL)
             case Apply(dtype, function, operands):
                 return arithmetic.apply(function, [self.value(x) for x in operands], operands[0].dtype, dtype)
             case Fold():
                 return self.fold(node)[-1]
+
+    def _counts(self, position: Position) -> bool:
+        """Whether the position goes up or down by one from lane to lane."""
+        return self.lanes is not None and position.stride(self.lanes.loop) in (Dim.of(1), Dim.of(-1))
+
+    def _near_zero(self, position: Position) -> tuple[Term, Term]:
+        """Two i32 that compare as such a position does with 0. Masks of indices then take half the lanes'
+        width.
+        """
+        assert self.lanes
+        first = self._position(position, 1).at_least(-self.lanes.count).at_most(self.lanes.count)
+        steps = self.builder.lane_numbers(Scalar.I32, self.lanes.count)
+        rises = position.stride(self.lanes.loop) == Dim.of(1)
+        return first.convert(Scalar.I32), -steps if rises else steps
 
     def _width(self, node: Expr) -> int:
         return self.lanes.count if self.lanes and self.lanes.loop in node.free else 1

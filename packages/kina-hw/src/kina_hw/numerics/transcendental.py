@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from kina_hw.tile import ir
 from kina_hw.tile.ir import Scalar, Type
-from kina_hw.tile.term import Term, align
+from kina_hw.tile.term import Term, Value, align
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +30,8 @@ class _Format:
 
     @property
     def rounder(self) -> float:
-        """Adding this rounds a small number to an integer, which the low bits then hold."""
-        return 1.5 * 2.0**self.fraction_bits
+        """Adding this rounds a small number, and leaves its biased exponent in the low bits."""
+        return 1.5 * 2.0**self.fraction_bits + self.bias
 
 
 _FORMATS = {
@@ -67,10 +67,10 @@ def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
     return total
 
 
-def _power_of_two(exponent: Term, scalar: Scalar) -> Term:
-    """Only the low bits of the exponent count."""
-    form = _FORMATS[scalar]
-    return ((exponent + form.bias) << form.fraction_bits).bitcast(scalar)
+def _power_of_two(rounded: Term) -> Term:
+    """Of a number that was rounded by adding `_Format.rounder`."""
+    form = _FORMATS[rounded.scalar]
+    return (rounded.bitcast(form.integer) << form.fraction_bits).bitcast(rounded.scalar)
 
 
 def _with_sign_of(magnitude: Term, x: Term) -> Term:
@@ -78,31 +78,32 @@ def _with_sign_of(magnitude: Term, x: Term) -> Term:
     return (magnitude.bitcast(integer) | (x.bitcast(integer) & (1 << (integer.bits - 1)))).bitcast(x.scalar)
 
 
-def _reduced(x: Term) -> tuple[Term, Term]:
-    """An integer n and a small e with `exp(x) == 2 ** n * (1 + e)`."""
+def _reduced(x: Term, shift: Value = 0.0) -> tuple[Term, Term]:
+    """A power of two p and a small e with `exp(x) == p * (1 + e) / 2 ** shift`."""
     form = _FORMATS[x.scalar]
-    rounded = x.fma(1 / math.log(2), form.rounder)
-    n = rounded - form.rounder
+    rounder = x.like(shift) + form.rounder
+    rounded = x.fma(1 / math.log(2), rounder)
+    n = rounded - rounder
     r = n.fma(-form.ln2[1], n.fma(-form.ln2[0], x))
     series = _polynomial(r, [1 / math.factorial(k) for k in range(2, form.exp_terms + 1)])
-    whole = rounded.bitcast(form.integer) - x.like(form.rounder).bitcast(form.integer)
-    return whole, (r * r).fma(series, r)
+    return _power_of_two(rounded), (r * r).fma(series, r)
 
 
 def exp(x: Term) -> Term:
     form = _FORMATS[x.scalar]
     # Working out an underflow is very slow on some CPUs, and masked softmax asks for it all the time.
     vanishes = x < -(form.bias + form.fraction_bits) * math.log(2)
-    n, e = _reduced(vanishes.select(0.0, x.at_most((form.bias + 2) * math.log(2))))
-    half = n >> 1  # Two factors reach the subnormals and infinity, which one cannot.
-    first = _power_of_two(half, x.scalar)
-    return vanishes.select(0.0, e.fma(first, first) * _power_of_two(n - half, x.scalar))
+    # One power of two reaches neither the subnormals nor infinity, so a second factor finishes the job.
+    negative = x.bitcast(form.integer) < 0
+    bounded = vanishes.select(0.0, x.at_most((form.bias + 1.25) * math.log(2)))
+    power, e = _reduced(bounded, negative.select(x.like(64.0), -1.0))
+    return vanishes.select(0.0, e.fma(power, power) * negative.select(x.like(2.0**-64), 2.0))
 
 
 def expm1(x: Term) -> Term:
     form = _FORMATS[x.scalar]
-    n, e = _reduced(x.at_least(-40.0).at_most((form.bias + 1.25) * math.log(2)))
-    half = _power_of_two(n - 1, x.scalar)  # 2 ** n itself may overflow where the result does not.
+    # The whole power of two may overflow where the result does not.
+    half, e = _reduced(x.at_least(-40.0).at_most((form.bias + 1.25) * math.log(2)), -1.0)
     return (abs(x) < 2.0 ** -(form.fraction_bits + 1)).select(x, e.fma(half, half - 0.5) * 2.0)
 
 
@@ -113,8 +114,7 @@ def tanh(x: Term) -> Term:
         square = x * x
         ratio = x * _polynomial(square, _TANH_ABOVE) / _polynomial(square, _TANH_BELOW)
         return ratio.at_least(-1.0).at_most(1.0)
-    n, e = _reduced(abs(x).at_most(20.0) * 2.0)
-    scale = _power_of_two(n, x.scalar)
+    scale, e = _reduced(abs(x).at_most(20.0) * 2.0)
     grown = e.fma(scale, scale - 1.0)
     return _with_sign_of(grown / (grown + 2.0), x)
 
@@ -151,7 +151,7 @@ def erf(x: Term) -> Term:
     exponent = _polynomial(size, _ERF_LARGE)
     rounded = exponent + form.rounder
     r = exponent - (rounded - form.rounder)
-    scale = _power_of_two(rounded.bitcast(form.integer), x.scalar)
+    scale = _power_of_two(rounded)
     large = (-scale).fma(_polynomial(r, (1.0, *_EXP2)), 1.0)
     small = _polynomial(size * size, _ERF_SMALL).fma(size, size)
     return _with_sign_of((size >= _ERF_SPLIT).select(large, small), x)

@@ -6,8 +6,7 @@ definition is reached. A value is fused only if that repeats no real work.
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -17,7 +16,7 @@ from kina_hw.plan.indexing import Indexer, Point
 from kina_hw.plan.steps import is_buffer, shape, tensor
 from kina_smt import Dim
 from kina_types.core import ir, ops
-from kina_types.core.walk import blocks_of
+from kina_types.core.walk import blocks_of, nested
 
 VIEWS = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Slice, ops.Windows)
 _FOLDS = (ops.Reduce, ops.Contract)
@@ -64,25 +63,22 @@ class _Site:
 
 @dataclass(frozen=True, slots=True)
 class _Use:
-    """`repeated` means the site wants some elements many times, in a way that the point does not show."""
+    """`repeated` means the site wants some elements many times, in a way that the point does not show.
+
+    `fold` is the innermost reduction that the use is in.
+    """
 
     site: _Site
     point: Point
     repeated: bool = False
     depth: int = 0
+    fold: ir.Statement | None = None
 
 
 def stored_values(function: ir.Function, indexer: Indexer) -> set[ir.Value]:
     placer = _Placer(function, indexer)
     placer.block(function.body)
     return placer.stored
-
-
-def _statements(block: ir.Block) -> Iterator[ir.Statement]:
-    for statement in block.statements:
-        yield statement
-        for inner in blocks_of(statement.op):
-            yield from _statements(inner)
 
 
 class _Placer:
@@ -93,12 +89,19 @@ class _Placer:
         self.order: dict[ir.Statement, int] = {}
         self.overwritten: dict[ir.Value, int] = {}
         self.recomputed: dict[ir.Value, int] = {}
-        for order, statement in enumerate(_statements(function.body)):
+        self.epilogues: set[ir.Value] = set()
+        self.users = Counter(value for each in nested(function.body) for value in set(each.operands))
+        for order, statement in enumerate(nested(function.body)):
             self.order[statement] = order
             self._survey(statement, order)
 
     def _survey(self, statement: ir.Statement, order: int) -> None:
         op, operands = statement.op, statement.operands
+        follows = isinstance(op, ops.Map) and any(
+            x in self.epilogues and self.users[x] == 1 for x in operands
+        )
+        if follows or is_tiled(statement):
+            self.epilogues.update(statement.results)
         if isinstance(op, ops.Update | ops.Scatter):
             self.overwritten[operands[0]] = order
         elif isinstance(op, ops.For | ops.While):
@@ -151,7 +154,8 @@ class _Placer:
             self.stored.add(statement.operands[0])  # Its buffer is then also the result's.
             return
         tiled = is_tiled(statement)
-        for use in uses:
+        for outer in uses:
+            use = replace(outer, fold=statement) if isinstance(statement.op, _FOLDS) else outer
             if isinstance(statement.op, _FOLDS):
                 use.site.folds = True
                 use.site.open &= not tiled
@@ -181,6 +185,8 @@ class _Placer:
         alone = all(
             (other.site, other.point, other.repeated) == (use.site, use.point, False) for other in uses
         )
+        if value in self.epilogues and len({other.fold for other in uses}) > 1:
+            return False  # Once, as the contraction is written, rather than in each pass over a row.
         if not alone or use.site.block is not block or depth is None:
             return False
         if is_tiled(statement):
