@@ -14,6 +14,9 @@ WHEELHOUSE = os.environ.get("KINA_TEST_WHEELHOUSE")
 
 needs_bazel = pytest.mark.skipif(not WHEELHOUSE, reason="needs the wheels that Bazel builds and downloads")
 
+# The pinned compiler's C++ library is newer than the machine's, which Z3 and llvmlite load.
+CXX = "c++ -static-libstdc++ -Wl,--exclude-libs,ALL"
+
 PROGRAM = """
 import std.nn { softmax }
 
@@ -42,7 +45,7 @@ class Environment:
         return subprocess.check_output(
             [self.directory / "venv/bin" / program, *arguments],
             cwd=self.directory,
-            env={name: os.environ[name] for name in passed},
+            env={"CXX": CXX, **{name: os.environ[name] for name in passed}},
             text=True,
         )
 
