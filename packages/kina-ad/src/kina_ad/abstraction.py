@@ -90,17 +90,17 @@ class Abstraction:
                 return self._value(static.then if self._decided[static] else static.otherwise, type_, name)
             case Cell():
                 assert isinstance(type_, CellType)
-                return self._cell(static, type_)
+                return self.cell(static, type_.content)
             case None:
                 self.key.append(None)
                 return None
 
-    def _cell(self, outer: Cell, type_: CellType) -> Cell:
+    def cell(self, outer: Cell, content: Type) -> Cell:
         if outer in self.cells:
-            self._relate(CellType(self.cells[outer].type), type_)
+            self._relate(CellType(self.cells[outer].type), CellType(content))
         else:
             # The cell exists before its content, which may be a closure that captures it.
-            cell = self.cells[outer] = Cell(outer.name, type_.content, self.region)
+            cell = self.cells[outer] = Cell(outer.name, content, self.region)
             self.region.contents[cell] = self._value(self._caller.load(outer), cell.type, cell.name)
         self.key.append(("cell", list(self.cells).index(outer)))
         return self.cells[outer]

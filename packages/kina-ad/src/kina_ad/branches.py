@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 from kina_ad import errors
+from kina_ad.exits import Exit, Guard, Left
 from kina_ad.machine import Computation, descend
 from kina_ad.regions import Context, Finished
+from kina_ad.relaxing import relax_signature, restate, restore
 from kina_ad.residual import Perform, zeros
 from kina_ad.values import Cell, Choice, Closure, Condition, Outcome, Signature, Static, combine, tensor
 from kina_smt import Not
@@ -17,7 +20,7 @@ from kina_types.core import ops
 from kina_types.core.display import show
 from kina_types.core.facts import natural
 from kina_types.core.ir import Block, Statement, Value
-from kina_types.core.substitute import free_variables
+from kina_types.core.substitute import Substitution, free_variables
 from kina_types.core.types import DType, TensorType, Type
 
 # Stages the side of a branch on which the condition has the given value.
@@ -40,6 +43,9 @@ def branch(
         outer.inner([Not(fact)] if fact else []), sides(False), signature, span
     )
 
+    wanted = signature
+    if outer.leaving:
+        signature = relax_signature(context, signature)
     join = _Join(context, condition, (then, otherwise), signature.binds)
     pairs = zip(signature.types, then.outcome.values, otherwise.outcome.values, strict=True)
     values = [combine(type_, pair, join.leaf) for type_, *pair in pairs]
@@ -62,6 +68,37 @@ def branch(
     yield Perform(Statement(op, operands, tuple(join.results), span, signature.binds, signature.promises))
     if signature.binds or signature.promises:
         outer.learn(signature.promises)
+    outcome = signature.outcome(values)
+    return outcome if signature == wanted else (yield from regain(context, outcome, wanted, span))
+
+
+def settle(context: Context, span: Span | None) -> Computation[None]:
+    """From here on, stages only what runs if no exit has been taken."""
+    exits, context.region.leaving = context.region.leaving, {}
+    for exit in exits:
+        if context.decide(tensor(context.region.load(exit.taken))):
+            raise Left(exit)
+        yield Guard(exit, partial(_guard, context, exit, span))
+
+
+def _guard(
+    context: Context, exit: Exit, span: Span | None, sides: Sides, signature: Signature
+) -> Computation[Outcome]:
+    signature = context.rename(relax_signature(context, signature), Substitution({}))
+    return branch(context, tensor(context.region.load(exit.taken)), sides, signature, span)
+
+
+def regain(
+    context: Context, relaxed: Outcome, signature: Signature, span: Span | None
+) -> Computation[Outcome]:
+    """The outcome of a statement that may have been left early, with its own signature, given that it was
+    not.
+    """
+    yield from settle(context, span)
+    yield from restate(context, signature.promises, span)
+    values = []
+    for value, type_ in zip(relaxed.values, signature.types, strict=True):
+        values.append((yield from restore(value, type_, span)))
     return signature.outcome(values)
 
 
@@ -88,6 +125,8 @@ class _Join:
             return result
         if found:
             raise errors.dynamic_function(f"its type, {show(type_)}, depends on the branch taken", _HOIST)
+        if then is None or otherwise is None:
+            return self._export(otherwise, 1) if then is None else self._export(then, 0)
         return Choice(
             self._condition, self._export(then, 0), self._export(otherwise, 1), self._context.region
         )

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kina_syntax import Diagnostic, Span
-from kina_types.core.ir import NOWHERE
+from kina_types.core import ops
+from kina_types.core.ir import NOWHERE, Statement
 
 
 class StageError(Exception):
@@ -17,6 +18,21 @@ class StageError(Exception):
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.diagnostics))
+
+    def through(self, statement: Statement, span: Span | None) -> StageError:
+        """The error once it has unwound a statement. One about effects gathers the calls that led to it."""
+        match statement.op:
+            case ops.Call(name) | ops.Perform(operation=name):
+                note = f"`{name}` is called here"
+            case ops.Apply():
+                note = "a function is called here"
+            case _:
+                return self
+        first, *others = self.diagnostics
+        if not first.code.startswith("K3") or span in (None, first.span, *dict(first.related)):
+            return self
+        assert span is not None
+        return StageError(replace(first, related=(*first.related, (span, note))), *others)
 
 
 @dataclass
@@ -63,3 +79,41 @@ def bad_entry(name: str, why: str, help: str | None = None) -> Refusal:
 
 def too_complex(why: str) -> Refusal:
     return Refusal("K2850", "this is too complex to compile", why)
+
+
+def unhandled(effect: str, operation: str) -> Refusal:
+    help = "put a `handle` around one of these calls; an entry point may leave only Io and Random unhandled"
+    return Refusal("K3500", f"nothing handles the effect {effect}", f"this performs `{operation}`", help)
+
+
+def second_resume(why: str) -> Refusal:
+    help = "a clause resumes at most once; to choose how, resume on each side of one `if`"
+    return Refusal("K3510", "this may be a second `resume`", why, help)
+
+
+def unbounded_wait(place: str, resume: Span | None) -> StageError:
+    why = f"the operation is performed in {place}, so there is no telling how many clauses will wait"
+    help = "do the work before `resume`, keeping a `var`, or perform the operation in a `for` loop"
+    return Refusal("K3520", "the work after this `resume` cannot be compiled", why, help).at(resume)
+
+
+def unsaveable(why: str, resume: Span | None) -> StageError:
+    help = "inside a loop or a branch, a clause can keep only tensors whose sizes are known at the `handle`"
+    return Refusal("K3530", "the work after this `resume` cannot be compiled", why, help).at(resume)
+
+
+def resume_under_handler() -> Refusal:
+    help = "put the inner `handle` around the outer one, or finish it before `resume`"
+    return Refusal("K3540", "this `resume` cannot be compiled", "it is inside a `handle` of its clause", help)
+
+
+def unsized_exit(type_: str) -> Refusal:
+    why = f"it gives a {type_}, whose shape makes sense only if it is not left"
+    help = "name the extent itself, as in `f32[?K]`"
+    return Refusal("K3550", "a handler cannot leave this early", why, help)
+
+
+def hidden_operation(operation: str) -> Refusal:
+    why = f"a function in a `var` performs `{operation}`, for both a recursive function and a clause"
+    help = "give the clause and the recursive function a `let` each"
+    return Refusal("K3560", "this operation cannot be compiled", why, help)

@@ -7,9 +7,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cache
 
-from kina_ad import errors
+from kina_ad import errors, handling
 from kina_ad.analysis import lengths_walked, recursive_functions
-from kina_ad.branches import branch
+from kina_ad.branches import branch, settle
 from kina_ad.loops import for_loop, while_loop
 from kina_ad.machine import Computation, descend
 from kina_ad.packs import expand
@@ -39,6 +39,7 @@ class Evaluator:
     def __init__(self, module: Module, entry: str, context: Context) -> None:
         self._context = context
         self._functions = {function.name: function for function in module.functions}
+        self.effects = {effect.name: effect for effect in module.effects}
         self._recursive = recursive_functions(module)
         self._free_values = cache(free_values)
         self._lengths_walked = cache(lengths_walked)
@@ -46,23 +47,35 @@ class Evaluator:
         self._unrolling: set[Hashable] = set()
         self._evaluated = 0
         self.specialiser = Specialiser(
-            context, entry, lambda inside: self.block(inside.function.body, inside)
+            context, entry, self._functions, lambda inside: self.block(inside.function.body, inside)
         )
 
     def block(self, block: Block, environment: Environment) -> Computation[Outcome]:
         """Evaluates a block whose parameters are already in the environment."""
+        environment = yield from self.statements(block.statements, environment)
+        witnesses = tuple(map(environment.substitution.dim, block.witnesses))
+        return Outcome([environment.values[result] for result in block.results], witnesses)
+
+    def statements(
+        self, statements: Sequence[Statement], environment: Environment
+    ) -> Computation[Environment]:
+        """Evaluates statements in order, and gives the environment after them."""
         values = environment.values
-        self._evaluated += len(block.statements)
+        self._evaluated += len(statements)
         if self._evaluated > MAX_STATEMENTS:
             raise errors.too_complex(
                 f"with every call inlined, the program has over {MAX_STATEMENTS:,} operations"
             )
-        for statement in block.statements:
+        for statement in statements:
             span = environment.site or statement.span
             try:
                 results, found = yield from descend(self._statement(statement, environment, span))
+                if self._context.region.leaving:
+                    yield from settle(self._context, span)
             except errors.Refusal as refusal:
                 raise refusal.at(span) from None
+            except errors.StageError as error:
+                raise error.through(statement, span) from None
             except TooComplexError as error:
                 raise errors.too_complex(str(error)).at(span) from None
             values.update(zip(statement.results, results, strict=True))
@@ -72,8 +85,7 @@ class Evaluator:
                 )
             if isinstance(statement.op, ops.Require) and statement.op.fact is not None:
                 environment = environment.extend({}, [statement.op.fact])
-        witnesses = tuple(map(environment.substitution.dim, block.witnesses))
-        return Outcome([values[result] for result in block.results], witnesses)
+        return environment
 
     def call(
         self,
@@ -154,6 +166,12 @@ class Evaluator:
                 else:
                     yield from self._while(op, cells, environment, span)
                 return Outcome([context.region.load(cell) for cell in cells])
+            case ops.Handle():
+                return (yield from handling.handle(self, context, statement, environment, span))
+            case ops.Perform():
+                return (yield from handling.perform(context, statement, operands, substitution, span))
+            case ops.Resume():
+                raise errors.second_resume("the clause may have resumed already")
             case ops.Require():
                 return (yield from self._require(op, operands, substitution, span))
             case ops.Measure() if self._is_dimension(operands[0]):

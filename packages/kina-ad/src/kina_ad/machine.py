@@ -5,6 +5,7 @@ A computation is a generator, so a suspended one is its own continuation. It may
 - another computation, to call it without using Python's stack;
 - an `Effect`, which goes to the innermost handler that takes it;
 - `Handle(handler, body)`, to run `body` under one more handler;
+- `Handlers()`, for a list of those that it is under, innermost first;
 - `Resume(continuation, value)`, in a handler, to go on with what performed the effect. The answer is the
   result of the whole handled body, so a handler can do more work after that has finished.
 """
@@ -45,6 +46,11 @@ Continuation: TypeAlias = list[_Segment]
 class Handle:
     handler: Handler
     body: Computation[Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Handlers:
+    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +95,8 @@ def run(computation: Computation[T]) -> T:
                 continuation.clear()
             case Handle(handler, body):
                 stack.append(_Segment(handler, [body]))
+            case Handlers():
+                answer = [segment.handler for segment in reversed(stack[1:])]
             case _:
                 assert isinstance(request, Generator)
                 frames.append(request)

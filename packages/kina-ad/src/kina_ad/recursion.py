@@ -9,9 +9,11 @@ from functools import cache, partial
 from kina_ad import errors
 from kina_ad.abstraction import Abstraction, Undecided
 from kina_ad.analysis import static_names
-from kina_ad.branches import branch
-from kina_ad.machine import Computation
+from kina_ad.branches import branch, regain
+from kina_ad.handling_recursion import Loan
+from kina_ad.machine import Computation, Handlers
 from kina_ad.regions import Context, Names
+from kina_ad.relaxing import relax_signature
 from kina_ad.residual import Perform
 from kina_ad.values import (
     Cell,
@@ -43,9 +45,14 @@ class Specialiser:
     """Stages calls of recursive functions. `evaluate` runs a function's body, given its parameters."""
 
     def __init__(
-        self, context: Context, entry: str, evaluate: Callable[[Environment], Computation[Outcome]]
+        self,
+        context: Context,
+        entry: str,
+        declared: Mapping[str, Function],
+        evaluate: Callable[[Environment], Computation[Outcome]],
     ) -> None:
         self._context = context
+        self._declared = declared
         self._evaluate = evaluate
         self._names = Names([entry])
         self._known: dict[Hashable, str] = {}
@@ -61,6 +68,7 @@ class Specialiser:
         view = Abstraction(context.region, self.static_names, decided)
         try:
             inside = view.environment(callee)
+            loan = Loan(view, function, (yield Handlers()), self._declared)
         except Undecided as undecided:
             choice = undecided.choice
 
@@ -74,11 +82,15 @@ class Specialiser:
         own = signature_of(function).under(
             inside.substitution, tuple(map(view.region.names.fresh, function.binds))
         )
-        own = own._replace(types=(*own.types, *(cell.type for cell in view.cells.values())))
+        promised, cells = own, tuple(cell.type for cell in view.cells.values())
+        if loan.exits:
+            own = relax_signature(context, own, view.region)
+        own = own._replace(types=(*own.types, *cells))
         key = (function, *view.key)
         if key not in self._known:
             self._known[key] = self._names.fresh(function.name)
-            yield from self._define(self._known[key], view, inside, own)
+            with loan.in_callee():
+                yield from self._define(self._known[key], view, inside, own)
 
         signature = context.rename(own, Substitution(view.generics))
         values = [fresh(type_, "") for type_ in signature.types]
@@ -93,7 +105,15 @@ class Specialiser:
             context.region.learn(signature.promises)
         for cell, after in zip(view.cells, values[count:], strict=True):
             context.region.store(cell, combine(cell.type, [context.region.load(cell), after], _after_call))
-        return signature.outcome(values[:count])
+        outcome = signature.outcome(values[:count])
+        if not loan.exits:
+            return outcome
+        context.region.leaving |= dict.fromkeys(loan.exits)
+        return (
+            yield from regain(
+                context, outcome, promised.under(Substitution(view.generics), signature.binds), span
+            )
+        )
 
     def _define(self, name: str, view: Abstraction, inside: Environment, own: Signature) -> Computation[None]:
         function, region = inside.function, view.region
@@ -103,7 +123,10 @@ class Specialiser:
 
         def body() -> Computation[Outcome]:
             before = dict(region.contents)
-            values, witnesses = yield from self._evaluate(inside)
+            results = own._replace(types=own.types[: len(function.result_types)])
+            values, witnesses = yield from self._context.delimit(
+                self._evaluate(inside), results, function.span
+            )
             cells = [
                 combine(cell.type, [before[cell], region.load(cell)], partial(_on_return, cell))
                 for cell in view.cells.values()

@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
-from kina_ad.machine import Computation, descend
+from kina_ad.exits import Boundary, Exit, Left
+from kina_ad.exits import Unreachable as Unreachable
+from kina_ad.machine import Computation, Handle, descend
+from kina_ad.relaxing import relax_signature
 from kina_ad.residual import Close, Open, zeros
 from kina_ad.values import Cell, Condition, Outcome, Signature, Static, build, combine, fresh, tensors
 from kina_smt import Dim, Fact, Not, Solver
@@ -17,22 +20,19 @@ from kina_types.core.substitute import Substitution
 from kina_types.core.types import TensorType, Type
 
 
-class Unreachable(Exception):
-    """No run gets past this point, so the rest of the region is not staged."""
-
-
 class Names:
     """The names of the dimensions of one flat function, each of which is bound once."""
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
-        self._taken = set(taken)
+        # Each name, with how many were taken before it.
+        self.taken = {name: place for place, name in enumerate(taken)}
         self._suffixes: dict[str, count[int]] = {}
 
     def fresh(self, hint: str) -> str:
         name = hint
-        while name in self._taken:
+        while name in self.taken:
             name = f"{hint}.{next(self._suffixes.setdefault(hint, count(1)))}"
-        self._taken.add(name)
+        self.taken[name] = len(self.taken)
         return name
 
 
@@ -50,6 +50,18 @@ class Region:
     contents: dict[Cell, Static] = field(default_factory=dict)
     # In a loop, what each cell from outside holds when an iteration starts.
     entered: dict[Cell, Static] = field(default_factory=dict)
+    # In a `for` loop, its index, start and stop.
+    counts: tuple[str, Dim, Dim] | None = None
+    # The exits that may have been taken since the last guard, in a fixed order.
+    leaving: dict[Exit, None] = field(default_factory=dict)
+    # What blocks inside it need staged here, ahead of the statement that holds them.
+    owed: list[Computation[None]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._names_before = len(self.names.taken)
+
+    def is_older_than(self, name: str) -> bool:
+        return self.names.taken[name] >= self._names_before
 
     def inner(self, facts: Iterable[Fact], repeats: bool = False) -> Region:
         return Region(self.names, (*self.facts, *facts), self, repeats)
@@ -104,8 +116,8 @@ class Context:
         self.truths: dict[Value, bool] = {}
         self.sizes: dict[Value, Dim] = {}
 
-    def evident(self, *facts: Fact) -> bool:
-        return all(self._solver.evident(self.region.facts, fact) for fact in facts)
+    def evident(self, *facts: Fact, region: Region | None = None) -> bool:
+        return all(self._solver.evident((region or self.region).facts, fact) for fact in facts)
 
     def decide(self, condition: Condition) -> bool | None:
         """The value of a condition, if it is plain at compile time."""
@@ -122,20 +134,52 @@ class Context:
     def within(
         self, region: Region, body: Computation[Outcome], signature: Signature, span: Span | None
     ) -> Computation[Finished]:
-        """Stages `body` as a block of its own."""
+        """Stages `body` as a block of its own. If that may be left early, its outcome is relaxed."""
         outer, self.region = self.region, region
         yield Open()
         try:
-            outcome = yield from descend(body)
+            outcome = yield from self.delimit(body, signature, span)
         except Unreachable:
-            outcome = yield from _placeholder(signature, span)
+            outcome = yield from placeholder(signature, span)
         statements = yield Close()
         self.region = outer
+        if region.parent:
+            outer.leaving |= region.leaving
+        while outer.owed:
+            yield from outer.owed.pop(0)
         return Finished(region, statements, outcome)
 
+    def delimit(
+        self, body: Computation[Outcome], signature: Signature, span: Span | None, only: Exit | None = None
+    ) -> Computation[Outcome]:
+        """Runs `body` so that its guards end where it does. The region notes the exits that it may take.
 
-def _placeholder(signature: Signature, span: Span | None) -> Computation[Outcome]:
-    """Results for a block that never ends. Its facts contradict each other, so any will do."""
+        Given `only`, this is the end of that exit's `handle`, and other exits and their guards go past.
+        """
+
+        def leave(exit: Exit) -> Computation[Outcome]:
+            if exit is only:
+                return Outcome([self.region.load(exit.result)])
+            self.region.leaving[exit] = None
+            return (yield from placeholder(relax_signature(self, signature), span))
+
+        def catching() -> Computation[Outcome]:
+            try:
+                return (yield from descend(body))
+            except Left as left:
+                if only not in (None, left.exit):
+                    raise
+                return (yield from leave(left.exit))
+
+        outcome: Outcome = yield Handle(Boundary(signature, only, leave), catching())
+        return outcome
+
+
+def placeholder(signature: Signature, span: Span | None) -> Computation[Outcome]:
+    """Results that nothing will look at.
+
+    The signature is relaxed, or else the facts contradict each other.
+    """
     witnesses = dict.fromkeys(signature.binds, Dim.of(0))
     types = list(map(Substitution(witnesses).type, signature.types))
     made = []
