@@ -9,6 +9,7 @@ from functools import cache
 
 from kina_ad import errors, handling
 from kina_ad.analysis import lengths_walked, recursive_functions
+from kina_ad.batching import vmap
 from kina_ad.branches import branch, settle
 from kina_ad.loops import for_loop, while_loop
 from kina_ad.machine import Computation, descend
@@ -172,6 +173,9 @@ class Evaluator:
                 return (yield from handling.perform(context, statement, operands, substitution, span))
             case ops.Resume():
                 raise errors.second_resume("the clause may have resumed already")
+            case ops.Vmap():
+                staged = self.specialiser.functions
+                return (yield from vmap(context, self._apply, staged, statement, environment, span))
             case ops.Require():
                 return (yield from self._require(op, operands, substitution, span))
             case ops.Measure() if self._is_dimension(operands[0]):

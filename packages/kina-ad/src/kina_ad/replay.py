@@ -48,7 +48,7 @@ class Copier:
         return fresh
 
     def statement(self, statement: Statement) -> Statement:
-        op, operands = self._op(statement.op), self.use(statement.operands)
+        op, operands = self.op(statement.op), self.use(statement.operands)
         binds = tuple(map(self.bind, statement.binds))
         promises = tuple(map(self.dims.fact, statement.promises))
         return Statement(op, operands, self.define(statement.results), statement.span, binds, promises)
@@ -59,7 +59,7 @@ class Copier:
         witnesses = tuple(map(self.dims.dim, block.witnesses))
         return Block(parameters, statements, self.use(block.results), witnesses)
 
-    def _op(self, op: ops.Op) -> ops.Op:
+    def op(self, op: ops.Op) -> ops.Op:
         dims = self.dims
         match op:
             case ops.If(fact, then, otherwise):
