@@ -27,7 +27,7 @@ def test_comments_take_part_in_equality():
 
 
 def test_documentation():
-    imported, width, pair, layer, nothing, _ = module(EVERYTHING).declarations
+    imported, width, pair, layer, nothing, *_ = module(EVERYTHING).declarations
     assert [width.doc, pair.doc, layer.doc] == ["A width.", None, "A layer.\n\n  Indented."]
     assert [field.doc for field in layer.fields] == ["Input first.", None]
     assert imported.comments.beside.text == " beside an import"

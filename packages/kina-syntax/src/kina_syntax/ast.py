@@ -13,6 +13,8 @@ Types are written with the expression nodes, because only name resolution can te
     f32[?K]                Subscript(Name("f32"), (RunTimeDim("K"),))
     (A, B)                 Tuple(...)
     fn(A) -> B             FunctionType((A,), B)
+
+The `effects` of a node are what its `with` lists, each a Name or a Subscript of one. `Pure` is a Name too.
 """
 
 from __future__ import annotations
@@ -237,10 +239,37 @@ class RunTimeDim(Node):
 
 @dataclass(frozen=True)
 class FunctionType(Node):
-    """`fn(A, B) -> C`: only in a type."""
+    """`fn(A, B) -> C with D`: only in a type."""
 
     parameters: tuple[Expr, ...]
     result: Expr
+    effects: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True)
+class Clause(Named):
+    """`name[generics](parameters) => body`, where `name` is that of an operation."""
+
+    generics: tuple[Name, ...]
+    parameters: tuple[Pattern, ...]
+    body: Expr
+
+
+@dataclass(frozen=True)
+class ReturnClause(Node):
+    """`return pattern => body`."""
+
+    pattern: Pattern
+    body: Expr
+
+
+@dataclass(frozen=True)
+class Handle(Node):
+    """`handle body with effects { clauses }`."""
+
+    body: Expr
+    effects: tuple[Expr, ...]
+    clauses: tuple[Clause | ReturnClause, ...]
 
 
 Expr: TypeAlias = (
@@ -265,6 +294,7 @@ Expr: TypeAlias = (
     | Block
     | If
     | Closure
+    | Handle
     | RunTimeDim
     | FunctionType
 )
@@ -371,6 +401,24 @@ class Function(Named):
     result: Expr | None
     where: tuple[Expr, ...]
     body: Block | None
+    effects: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True)
+class Operation(Named):
+    """The signature of one operation of an effect."""
+
+    generics: tuple[Generic, ...]
+    parameters: tuple[Parameter, ...]
+    result: Expr | None
+    where: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Effect(Named):
+    generics: tuple[Generic, ...]
+    operations: tuple[Operation, ...]
+    inner_comments: tuple[Comment, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -416,7 +464,7 @@ class Broken(Node):
     names: tuple[str, ...]
 
 
-Declaration: TypeAlias = Function | Struct | Alias | Const | Import | Broken
+Declaration: TypeAlias = Function | Effect | Struct | Alias | Const | Import | Broken
 
 
 @dataclass(frozen=True)

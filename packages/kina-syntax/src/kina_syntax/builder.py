@@ -33,17 +33,38 @@ class Builder:
         return parts[-1] if parts else None
 
     generics = parameters = fields = where = types = patterns = items = _sequence
+    operations = effects = clauses = _sequence
     result = annotation = default = bound = _optional
 
     # Declarations
 
     def function(self, parts: Parts) -> ast.Function:
-        _, name, generics, _, parameters, _, result, where, body = parts
-        for parameter in parameters:
-            if parameter.type is None:
-                cure = f"write it after the name, as in `{parameter.name}: f32[N]`"
-                raise _malformed("K1110", f"parameter `{parameter.name}` needs a type", parameter.span, cure)
-        return ast.Function(name.text, generics, parameters, result, where, body, **_named(name, parts))
+        _, name, generics, _, parameters, _, (result, where, effects), body = parts
+        signature = (name.text, generics, _typed(parameters), result, where)
+        return ast.Function(*signature, body, effects, **_named(name, parts))
+
+    def contract(self, parts: Parts) -> Parts:
+        return [*parts, ()]
+
+    def facts_then_effects(self, parts: Parts) -> Parts:
+        result, *where, effects = parts
+        return [result, tuple(where), effects]
+
+    def effects_then_facts(self, parts: Parts) -> Parts:
+        *result, effects, where = parts
+        return [self._optional(result), where, effects]
+
+    def effect(self, parts: Parts) -> ast.Effect:
+        _, name, generics, _, operations, _ = parts
+        return ast.Effect(name.text, generics, operations, **_named(name, parts))
+
+    def operation(self, parts: Parts) -> ast.Operation:
+        _, name, generics, _, parameters, _, result, where = parts
+        place = _named(name, [*parts[:-1], *where])
+        return ast.Operation(name.text, generics, _typed(parameters), result, where, **place)
+
+    def applied_effect(self, parts: Parts) -> ast.Subscript:
+        return self.type_subscript([self.name(parts), *parts[1:]])
 
     def struct(self, parts: Parts) -> ast.Struct:
         _, name, generics, where, _, fields, _ = parts
@@ -85,6 +106,9 @@ class Builder:
 
     def function_type(self, parts: Parts) -> ast.FunctionType:
         return ast.FunctionType(_plain(parts[2]), parts[4], span=_span(parts))
+
+    def bounded_function_type(self, parts: Parts) -> ast.FunctionType:
+        return ast.FunctionType(_plain(parts[2]), parts[4], parts[5], span=_span([parts[0], *parts[5]]))
 
     def type_binary(self, parts: Parts) -> ast.Binary:
         if parts[1].text == "@":
@@ -218,6 +242,20 @@ class Builder:
     def if_(self, parts: Parts) -> ast.If:
         return ast.If(parts[1], parts[2], parts[3] if len(parts) > 3 else None, span=_span(parts))
 
+    def handle(self, parts: Parts) -> ast.Handle:
+        _, body, *effects, _, clauses, _ = parts
+        return ast.Handle(body, effects[0] if effects else (), clauses, span=_span(parts))
+
+    def clause(self, parts: Parts) -> ast.Clause:
+        name, generics, _, parameters, _, body = parts
+        return ast.Clause(name.text, generics, parameters, body, **_named(name, parts))
+
+    def clause_generics(self, parts: Parts) -> tuple[ast.Name, ...]:
+        return tuple(parts[1]) if parts else ()
+
+    def return_clause(self, parts: Parts) -> ast.ReturnClause:
+        return ast.ReturnClause(parts[1], parts[2], span=_span(parts))
+
     def keyword(self, parts: Parts) -> ast.Keyword:
         return ast.Keyword(parts[0].text, parts[1], **_named(parts[0], parts))
 
@@ -243,6 +281,14 @@ def _plain(items: tuple[Any, ...], *allowed: type[ast.Node]) -> tuple[Any, ...]:
             title, cure = _MISPLACED[type(item)]
             raise _malformed("K1130", title, item.span, cure)
     return items
+
+
+def _typed(parameters: tuple[ast.Parameter, ...]) -> tuple[ast.Parameter, ...]:
+    for parameter in parameters:
+        if parameter.type is None:
+            cure = f"write it after the name, as in `{parameter.name}: f32[N]`"
+            raise _malformed("K1110", f"parameter `{parameter.name}` needs a type", parameter.span, cure)
+    return parameters
 
 
 def _check_target(target: ast.Expr) -> None:

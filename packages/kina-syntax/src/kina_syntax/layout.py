@@ -2,8 +2,8 @@
 
 A newline ends a statement, except inside `()` or `[]` (unless within a `{}` there), after an operator or a
 comma, or before `->`, `where`, `else` or a body's `{`. What is left has exactly one _END between statements.
-This is also where `struct`, `type`, `const`, `import`, `where` and `var` become keywords; elsewhere they are
-names.
+This is also where `struct`, `type`, `const`, `import`, `effect`, `where`, `with`, `handle` and `var` become
+keywords; elsewhere they are names.
 """
 
 from __future__ import annotations
@@ -15,11 +15,12 @@ from kina_syntax.lexer import Token
 
 OPENER = {"RPAR": "LPAR", "RBRACKET": "LBRACKET", "RBRACE": "LBRACE"}
 OPENERS = frozenset(OPENER.values())
-DECLARATIONS = {"fn": "FN", "struct": "STRUCT", "type": "TYPE", "const": "CONST", "import": "IMPORT"}
+DECLARATIONS = {word: word.upper() for word in ("fn", "struct", "type", "const", "import", "effect")}
 
 _CONTINUED_AFTER = frozenset(
     ("SIGN", "STAR", "PRODUCT", "POWER", "COMPARE", "UPDATE", "AND", "OR", "NOT", "COLON", "DOT")
-) | {"_COMMA", "_EQUALS", "_ARROW", "_RANGE", "_WHERE", "_IN", "_ELSE"}
+) | {"_COMMA", "_EQUALS", "_ARROW", "_RANGE", "_WHERE", "_IN", "_ELSE", "_WITH", "_ALSO", "_GIVES"}
+_OPERAND_ENDS = frozenset(("NAME", "LITERAL", *OPENER))
 _HEADER_CONTINUED_BEFORE = frozenset(("where", "with", "requires", "{"))
 
 
@@ -66,7 +67,9 @@ def _declaration(tokens: list[Token], at: int) -> tuple[Chunk, int]:
                 at += 1
             if at == len(tokens) or _starts_declaration(tokens, at, first):
                 break
-            if separator.text == "\n" and _continues(kept[-1], tokens[at], stack):
+            if separator.text == "\n" and (
+                _continues(kept[-1], tokens[at], stack) or _starts_contract(tokens, at)
+            ):
                 continue
             if not stack:
                 break
@@ -83,6 +86,18 @@ def _declaration(tokens: list[Token], at: int) -> tuple[Chunk, int]:
             elif token.type == "LBRACE" and kept and kept[-1].type == "_COMMA":
                 kept.pop()  # after the last `where` fact; the grammar would take the body for one more
             stack.append(_Bracket(token))
+        elif token.text == "with" and kept and _starts_effects(tokens, at, kept[-1], stack):
+            if kept[-1].type == "_COMMA":
+                kept.pop()
+            token.type = "_WITH"
+            if not stack or stack[-1].opener.type != "LBRACKET":
+                _join_effects(tokens, at)
+        elif token.text == "handle" and kept and _starts_handler(tokens, at, kept[-1]):
+            token.type = "HANDLE"
+            if stack:
+                stack[-1].bodies_due += 1 + (tokens[at].type == "LBRACE")
+        elif token.text == "where" and first.type == "EFFECT" and kept[-1].type in _OPERAND_ENDS:
+            token.type = "_WHERE"
         elif not stack:
             if token.text == "where" and len(kept) > 1 and first.type in ("FN", "STRUCT"):
                 token.type = "_WHERE"
@@ -105,6 +120,72 @@ def _continues(last: Token, following: Token, stack: list[_Bracket]) -> bool:
     if not stack:
         return following.text in _HEADER_CONTINUED_BEFORE
     return stack[-1].opener.type != "LBRACE" or (following.type == "LBRACE" and stack[-1].bodies_due > 0)
+
+
+def _after_newlines(tokens: list[Token], at: int) -> int:
+    while at < len(tokens) and tokens[at].text == "\n":
+        at += 1
+    return at
+
+
+def _type_at(tokens: list[Token], at: int) -> str:
+    return tokens[at].type if at < len(tokens) else "_END"
+
+
+def _starts_contract(tokens: list[Token], at: int) -> bool:
+    """Whether a `where` or `with` is at `at`. No statement starts with two names."""
+    return tokens[at].text in ("where", "with") and _type_at(tokens, at + 1) in ("NAME", "LITERAL")
+
+
+def _starts_effects(tokens: list[Token], at: int, last: Token, stack: list[_Bracket]) -> bool:
+    """Whether the `with` before `at` is the keyword: it follows an operand, or the last fact and its comma."""
+    if last.type == "_COMMA":
+        return not stack and _type_at(tokens, at) == "NAME"
+    return last.type in _OPERAND_ENDS
+
+
+def _join_effects(tokens: list[Token], at: int) -> None:
+    """Makes _ALSO of the commas of the effects from `at`.
+
+    One before `name:` or after `Pure` ends the list.
+    """
+    at = _after_newlines(tokens, at)
+    while _type_at(tokens, at) == "NAME" and tokens[at].text != "Pure":
+        at += 1
+        depth = 0
+        while at < len(tokens) and (depth or tokens[at].type == "LBRACKET"):
+            depth += (tokens[at].type in OPENERS) - (tokens[at].type in OPENER)
+            at += 1
+        comma, at = at, _after_newlines(tokens, at + 1)
+        if (_type_at(tokens, comma), _type_at(tokens, at)) != ("_COMMA", "NAME"):
+            return
+        if _type_at(tokens, at + 1) in ("COLON", "_EQUALS") or tokens[at].text == "where":
+            return
+        tokens[comma].type = "_ALSO"
+
+
+def _starts_handler(tokens: list[Token], at: int, last: Token) -> bool:
+    """Whether the `handle` before `at` is the keyword. Where a name could stand too, clauses must follow."""
+    following = _type_at(tokens, at)
+    if last.type in ("DOT", "FN") or following == "_END" or tokens[at].text in ("where", "with"):
+        return False
+    if following in ("NAME", "LITERAL", "FN", "IF", "NOT"):
+        return True
+    depth = 0
+    for index in range(at, len(tokens) if following in (*OPENERS, "SIGN") else at):
+        kind = tokens[index].type
+        depth += (kind in OPENERS) - (kind in OPENER)
+        if kind == "_GIVES" and depth == 1:
+            return True
+        if depth == 0 and kind == "_END":
+            after = _after_newlines(tokens, index)
+            if _type_at(tokens, after) != "LBRACE" and not _starts_contract(
+                tokens, min(after, len(tokens) - 1)
+            ):
+                return False
+        if depth < 0 or (depth == 0 and kind == "_GIVES"):
+            return False
+    return False
 
 
 def _starts_declaration(tokens: list[Token], at: int, first: Token) -> bool:

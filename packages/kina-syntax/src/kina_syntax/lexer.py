@@ -27,14 +27,14 @@ _PUNCTUATION = {
     "COLON": ":", "DOT": ".", "QUESTION": "?", "_COMMA": ",", "_EQUALS": "=", "_ARROW": "->", "_RANGE": "..",
     "_END": ";", "SIGN": "+ -", "STAR": "*", "PRODUCT": "/ // % @", "POWER": "**",
     "COMPARE": "== != < <= > >=", "UPDATE": "+= -= *= /= //= %= **= @=",
-    "FOREIGN": "&& || ! & | ^ ~ << >> =>",
+    "_GIVES": "=>", "FOREIGN": "&& || ! & | ^ ~ << >>",
 }  # fmt: skip
 _SYMBOLS = {text: kind for kind, texts in _PUNCTUATION.items() for text in texts.split()}
 
 # The words that are never names. layout.py makes a few more into keywords where they can be nothing else.
 RESERVED = {
     "fn": "FN", "let": "BINDER", "if": "IF", "else": "_ELSE", "for": "FOR", "in": "_IN", "while": "WHILE",
-    "require": "REQUIRE", "and": "AND", "or": "OR", "not": "NOT", "return": "FOREIGN",
+    "require": "REQUIRE", "and": "AND", "or": "OR", "not": "NOT", "return": "RETURN",
     "true": "LITERAL", "false": "LITERAL", "None": "LITERAL",
 }  # fmt: skip
 _CONSTANTS = {"true": True, "false": False, "None": None, "...": ...}

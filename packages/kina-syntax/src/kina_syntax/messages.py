@@ -10,13 +10,10 @@ from kina_syntax.lexer import RESERVED, Token
 from kina_syntax.source import Span
 
 UNSUPPORTED_DECLARATIONS = {
-    "effect": "effect declarations",
     "format": "sparse formats",
     "structure": "tensor structures",
     "kernel": "kernels",
 }
-_UNSUPPORTED_CLAUSES = {"with": "effect bounds (`with`)", "requires": "capabilities (`requires`)"}
-_UNSUPPORTED_PREFIXES = {"handle": "effect handlers", "route": "routing"}
 
 _OTHER_SPELLINGS = {
     "&&": "and", "&": "and", "||": "or", "|": "or", "!": "not", "~": "not", "^": "**", "=>": "->",
@@ -28,6 +25,7 @@ _OTHER_SPELLINGS = {
 _WORDS = {
     "NAME": "a name", "COLON": "`:`", "_EQUALS": "`=`", "_IN": "`in`", "_ARROW": "`->`", "_COMMA": "`,`",
     "LPAR": "`(`", "RPAR": "`)`", "RBRACKET": "`]`", "LBRACE": "`{`", "RBRACE": "`}`", "_END": "a new line",
+    "_GIVES": "`=>`",
 }  # fmt: skip
 
 
@@ -51,10 +49,10 @@ def unexpected(tokens: list[Token], at: int, accepted: Set[str]) -> Diagnostic:
         return Diagnostic("error", "K1070", "Kina has no `return`", token.span, help=cure)
     if token.text == "is":
         return not_supported("sparse, structured or sharded types (`is`)", token.span)
-    if token.text in _UNSUPPORTED_CLAUSES and "LBRACE" in accepted:
-        return not_supported(_UNSUPPORTED_CLAUSES[token.text], token.span)
-    if token.type == "NAME" and previous.text in _UNSUPPORTED_PREFIXES:
-        return not_supported(_UNSUPPORTED_PREFIXES[previous.text], previous.span)
+    if token.text == "requires" and "LBRACE" in accepted:
+        return not_supported("capabilities (`requires`)", token.span)
+    if token.type == "NAME" and previous.text == "route":
+        return not_supported("routing", previous.span)
     if (previous.text, token.text) == ("target", "has"):
         return not_supported("tests of the target", previous.span)
     found = "the end of the line" if token.text == "\n" else f"`{token.text}`"
@@ -66,7 +64,7 @@ def _not_a_declaration(tokens: list[Token]) -> Diagnostic:
     token = tokens[0]
     if token.text in UNSUPPORTED_DECLARATIONS:
         return not_supported(UNSUPPORTED_DECLARATIONS[token.text], token.span)
-    cure = "a file holds `fn`, `struct`, `type`, `const` and `import` declarations"
+    cure = "a file holds `fn`, `struct`, `type`, `const`, `effect` and `import` declarations"
     if token.text in ("//", "/"):
         cure = "a comment starts with `#`"
     if token.text in ("let", "var") or [second.text for second in tokens[1:2]] == ["="]:
@@ -98,6 +96,12 @@ def _cure(tokens: list[Token], at: int, token: Token, accepted: Set[str]) -> str
         if previous.text == "fn":
             return f"inside a function, write `let {token.text} = fn(...) {{ ... }}`"
         return f"`{previous.text}` stands only at the top level of a file"
+    if "_GIVES" in accepted or "RETURN" in accepted:
+        return "a clause is written `operation(a, b) => ...` or `return y => ...`"
+    if tokens[0].type == "EFFECT" and token.type != "_WITH":
+        return "an effect lists operations with no bodies, as in `effect Log { fn log(x: f32) }`"
+    if token.type == "_WITH":
+        return "`with` follows the signature of a declared function, a function type, or what is handled"
     if respelling := _respelling(token) or _respelling(previous):
         return respelling
     if token.text in RESERVED and "NAME" in accepted and "SIGN" not in accepted:

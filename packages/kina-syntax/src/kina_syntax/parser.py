@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 from typing import cast
 
 import lark
@@ -102,8 +104,7 @@ def _declaration(chunk: Chunk) -> tuple[ast.Declaration, list[Diagnostic]]:
         errors = [outcome]
     if not isinstance(header, ast.Function):
         return broken, errors
-    signature = (header.name, header.generics, header.parameters, header.result, header.where)
-    return ast.Function(*signature, None, span=span, name_span=header.name_span), errors
+    return replace(header, body=None, span=span), errors
 
 
 def _body_start(tokens: list[Token]) -> int | None:
@@ -130,7 +131,9 @@ def _body_errors(body: list[Token]) -> list[Diagnostic]:
         if statement is None or error.code == "K1090":  # the statements around it are as deep
             break
         start, end = statement
-        body = [*body[:start], Token("NAME", "_", body[start].span), *body[end:]]
+        is_clause = "RETURN" in _accepted_after(header + body[:start])
+        blank = ("RETURN", "NAME", "_GIVES", "NAME") if is_clause else ("NAME",)
+        body = [*body[:start], *(Token(kind, "_", body[start].span) for kind in blank), *body[end:]]
     return sorted(errors, key=lambda error: error.span.start)
 
 
@@ -158,6 +161,8 @@ def _declared_names(tokens: list[Token]) -> tuple[str, ...]:
     names = [token.text for token in tokens[1:] if token.type == "NAME"]
     if tokens[0].text in ("import", "from"):
         return tuple(names)
+    if tokens[0].type == "EFFECT":
+        return tuple(after.text for before, after in pairwise(tokens) if before.type in ("EFFECT", "FN"))
     if len(tokens) > 1 and tokens[1].type == "NAME":
         return (names[0],)
     return (tokens[0].text,) if len(tokens) > 1 and tokens[1].type == "_EQUALS" else ()

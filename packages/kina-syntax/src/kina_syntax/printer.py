@@ -25,9 +25,14 @@ def unparse(node: ast.Node) -> str:
             return "\n\n".join(filter(None, (*texts, "\n".join(_comment_lines(comments))))) + "\n"
         case ast.Broken() | ast.Function(body=None):
             return node.span.text
-        case ast.Function(name, generics, parameters, result, where, ast.Block() as body):
-            signature = f"fn {name}{_generics(generics)}{_list('()', parameters)}{_after(' -> ', result)}"
+        case ast.Function(name, generics, parameters, result, where, ast.Block() as body, effects):
+            signature = f"fn {name}{_generics(generics)}{_list('()', parameters)}{_result(result, effects)}"
             return signature + _where(where) + unparse(body)
+        case ast.Effect(name, generics, operations, comments):
+            return f"effect {name}{_generics(generics)} {_lines('{}', operations, '', comments)}"
+        case ast.Operation(name, generics, parameters, result, where):
+            signature = f"fn {name}{_generics(generics)}{_list('()', parameters)}{_result(result, ())}"
+            return signature + _joined(" where ", where)
         case ast.Struct(name, generics, where, fields, comments):
             return f"struct {name}{_generics(generics)}{_where(where)}{_lines('{}', fields, ',', comments)}"
         case ast.Alias(name, generics, value):
@@ -108,8 +113,16 @@ def unparse(node: ast.Node) -> str:
             return f"if {unparse(condition)} {unparse(then)}{_after(' else ', otherwise)}"
         case ast.Closure(parameters, result, body):
             return f"fn{_list('()', parameters)}{_after(' -> ', result)} {unparse(body)}"
-        case ast.FunctionType(parameter_types, result):
-            return f"fn{_list('()', parameter_types)} -> {unparse(result)}"
+        case ast.FunctionType(parameter_types, result, effects):
+            text = f"fn{_list('()', parameter_types)}{_result(result, effects)}"
+            # Or the list of effects would run on into what follows it.
+            return f"({text})" if effects else text
+        case ast.Handle(body, effects, clauses):
+            return f"handle {unparse(body)}{_joined(' with ', effects)} {_lines('{}', clauses, ',')}"
+        case ast.Clause(name, generics, patterns, body):
+            return f"{name}{_generics(generics)}{_list('()', patterns)} => {unparse(body)}"
+        case ast.ReturnClause(pattern, body):
+            return f"return {unparse(pattern)} => {unparse(body)}"
     raise TypeError(f"{type(node).__name__} is not a kind of node that the parser makes")
 
 
@@ -138,6 +151,16 @@ def _before_dot(node: ast.Node) -> str:
 
 def _after(prefix: str, node: ast.Node | None) -> str:
     return "" if node is None else prefix + unparse(node)
+
+
+def _joined(prefix: str, items: _Items) -> str:
+    return prefix + ", ".join(map(unparse, items)) if items else ""
+
+
+def _result(result: ast.Node | None, effects: _Items) -> str:
+    """A function type is in parentheses if it would take the `with` for its own."""
+    text = "" if result is None else f" -> {_operand(result, _OR if effects else 0)}"
+    return text + _joined(" with ", effects)
 
 
 def _generics(generics: _Items) -> str:

@@ -35,7 +35,9 @@ def with_comments(node: _N, comments: Sequence[ast.Comment]) -> tuple[_N, list[a
     item, else below the last. One in the middle of an item, after an operator say, goes above that item.
     """
     inner = children(node)
-    sequences = () if isinstance(node, ast.Compare) else (v for v in vars(node).values() if type(v) is tuple)
+    # These have no closing bracket, so they cannot be laid out one item to a line.
+    unbroken = ("operands", "effects", *(["where"] if isinstance(node, ast.Operation) else []))
+    sequences = (value for name, value in vars(node).items() if type(value) is tuple and name not in unbroken)
     items = {id(item) for sequence in sequences for item in sequence}
     within: dict[int, list[ast.Comment]] = defaultdict(list)
     above: dict[int, list[ast.Comment]] = defaultdict(list)

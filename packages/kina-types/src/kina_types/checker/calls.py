@@ -29,10 +29,18 @@ from kina_types.checker.units import Item, Parameter, Signature
 from kina_types.core import ops
 from kina_types.core.ir import Generic, Kind, Value
 from kina_types.core.substitute import Substitution, free_variables
-from kina_types.core.types import Argument, ElementVariable, FunctionType, StructType, TensorType, TupleType
+from kina_types.core.types import (
+    Argument,
+    EffectType,
+    ElementVariable,
+    FunctionType,
+    StructType,
+    TensorType,
+    TupleType,
+)
 
 # The expressions that can use knowing what type is asked of them.
-_HINTED = (ast.Call, ast.If, ast.ListLiteral, ast.Tuple)
+_HINTED = (ast.Call, ast.Closure, ast.Handle, ast.If, ast.ListLiteral, ast.Tuple)
 # What other libraries call the parameters of builtins.
 _HABITS = {"dim": "axis", "dims": "axis", "axes": "perm", "keepdim": "keepdims"}
 
@@ -194,11 +202,15 @@ def _declared(scope: Scope, item: Item, arguments: Arguments, expected: Expected
         for generic in signature.generics
         if generic.name in bound
     }
+    if item.effect and (known := scope.body.effects.get(item.effect.name)):
+        explicit = (
+            dict(zip((each.name for each in signature.generics), known.arguments, strict=False)) | explicit
+        )
     inference = Inference(scope, signature.generics, explicit)
     if isinstance(item.node, ast.Struct) and signature.result and expected:
         # A struct is invariant, so what is asked of it outranks the narrower types of its fields' values.
         inference.follow(signature.result, (), expected)
-    solved = _infer(scope, name, signature, bound, inference, expected)
+    solved = _infer(scope, item, signature, bound, inference, expected)
     substitution = Substitution(solved)
     # The parameters' types may divide by a generic, and mean nothing until the facts are proved.
     type_forms.demand_facts(scope, item, signature, substitution)
@@ -214,6 +226,17 @@ def _declared(scope: Scope, item: Item, arguments: Arguments, expected: Expected
         built = substitution.type(signature.result)
         scope.limit_size(built)
         return scope.emit(ops.Build(), values, built)
+    if item.effect:  # T-Perform
+        assert signature.result is not None
+        found, count = (
+            tuple(solved[generic.name] for generic in signature.generics),
+            len(item.effect.generics),
+        )
+        effect = EffectType(item.effect.name, found[:count])
+        scope.body.effects.setdefault(effect.name, effect)
+        return scope.emit(
+            ops.Perform(effect, name, found[count:]), values, substitution.type(signature.result)
+        )
     return invoke(scope, item, signature, solved, values)
 
 
@@ -238,13 +261,14 @@ def _unmentioned(signature: Signature) -> list[Generic]:
 
 def _infer(
     scope: Scope,
-    name: str,
+    item: Item,
     signature: Signature,
     bound: dict[str, Operand],
     inference: Inference,
     expected: Expected | None,
 ) -> dict[str, Argument]:
     """Finds every generic. A function in `bound` whose result tells of one is replaced by its value."""
+    name = item.node.name
     given = [parameter for parameter in signature.parameters if parameter.name in bound]
     for parameter in given:
         if not inference.match(parameter.type, bound[parameter.name]):
@@ -269,7 +293,11 @@ def _infer(
                 raise RefusedError
             example = {Kind.DIM: "...", Kind.PACK: "[...]"}.get(generic.kind, "f32")
             title = f"the arguments do not determine {generic.name} of {name}"
-            scope.refuse(Code.UNINFERRED, title, help=f"pass it by keyword: `{generic.name} = {example}`")
+            help = f"pass it by keyword: `{generic.name} = {example}`"
+            if item.effect and generic.name in (each.name for each in item.effect.generics):
+                effect = f"{item.effect.header.node.name}[...]"
+                help += f", or write `with {effect}` on the function or the `handle` around it"
+            scope.refuse(Code.UNINFERRED, title, help=help)
         type_forms.check_kind(scope, generic, inference.solved[generic.name], name)
     inference.check_computed()
     return inference.solved
@@ -304,7 +332,12 @@ def _from_functions(
                 else closures.parameter_types(scope, operand.term)
             )
             if types is not None:
-                bound[parameter.name] = operand.holding(closures.wrap(scope, operand, types, None))
+                listed = pattern.effects if isinstance(pattern, FunctionType) else None
+                known = inference.instance(FunctionType((), TupleType(()), listed))
+                effects = known.effects if isinstance(known, FunctionType) else None
+                bound[parameter.name] = operand.holding(
+                    closures.wrap(scope, operand, types, None, effects=effects)
+                )
                 inference.match(pattern, bound[parameter.name])
                 inference.solve()
 

@@ -23,10 +23,11 @@ from kina_types.checker.terms import (
 from kina_types.core import ops
 from kina_types.core.display import show
 from kina_types.core.ir import Value
-from kina_types.core.types import FunctionType, Type
+from kina_types.core.substitute import free_variables
+from kina_types.core.types import EffectType, FunctionType, Type
 
 
-def define(scope: Scope, node: ast.Closure) -> Closure:
+def define(scope: Scope, node: ast.Closure, expected: Expected | None) -> Closure:
     """A closure whose parameters have types is checked here. Any other waits for its uses."""
     signatures.report_duplicates(scope, node.parameters)
     closure = Closure(node, scope.unit, dict(scope.names), None)
@@ -35,6 +36,9 @@ def define(scope: Scope, node: ast.Closure) -> Closure:
         scope.frame.unchecked.setdefault(id(node), (closure, scope.nested()))
         return closure
     inner = scope.nested()
+    if expected and isinstance(expected.type, FunctionType):
+        listed = expected.type.effects or ()
+        inner.expect(each for each in listed if free_variables(*each.arguments).isdisjoint(expected.binds))
     parameters = [
         Value(parameter.name, type_) for parameter, type_ in zip(node.parameters, types, strict=True)
     ]
@@ -159,12 +163,14 @@ def wrap(
     result: Type | None,
     rest: calls.Arguments | None = None,
     vet: Callable[[Type], None] | None = None,
+    effects: tuple[EffectType, ...] | None = None,
 ) -> Value:
     """T-Lambda: a core closure that calls the operand with arguments of these types, and then `rest`.
 
-    `vet` may refuse the type of the result.
+    `vet` may refuse the type of the result. `effects` is the bound that the closure's type has.
     """
     inner = scope.at(operand.span).nested()
+    inner.expect(effects)
     parameters = [Value("", type_) for type_ in types]
     rest = rest or calls.Arguments(())
     arguments = calls.Arguments([*map(operand.holding, parameters), *rest.positional], rest.keywords)
@@ -183,5 +189,5 @@ def wrap(
     for name in inner.escaping(result or value.type):
         title = f"the result of this function has the size {name}, which is found anew at each call"
         inner.refuse(Code.ESCAPE, title, f"it gives {show(value.type)}", "a function type cannot say that")
-    type_ = FunctionType(tuple(types), result or value.type)
+    type_ = FunctionType(tuple(types), result or value.type, effects)
     return scope.emit(ops.Lambda(inner.finish([value], parameters)), (), type_)

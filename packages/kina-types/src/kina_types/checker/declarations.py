@@ -170,6 +170,7 @@ def _finish(item: Item, body: Block, defaults: tuple[tuple[str, Block], ...] = (
             defaults,
             item.node.name_span,
             item.node.doc or "",
+            () if isinstance(item.node, ast.Const) else found.effects,
         )
 
 

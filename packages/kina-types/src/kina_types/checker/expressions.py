@@ -14,6 +14,7 @@ from kina_types.checker import (
     conditions,
     declarations,
     elementwise,
+    handlers,
     indexing,
     inference,
     library,
@@ -147,7 +148,9 @@ def _elaborate(scope: Scope, node: ast.Expr, expected: Expected | None) -> Term:
         case ast.If():
             return branches.conditional(scope, node, expected)
         case ast.Closure():
-            return closures.define(scope, node)
+            return closures.define(scope, node, expected)
+        case ast.Handle():
+            return handlers.handle(scope, node, expected)
         case ast.String(value):
             return Text(value)
         case ast.NoneLiteral():
@@ -226,11 +229,11 @@ def _subscript(scope: Scope, node: ast.Subscript) -> Term:
                 elaborate(scope, item)
         raise RefusedError
     if type_forms.is_former(whole.term):
-        return TypeName(type_forms.applied(scope, whole, _spliced(scope, node.items, None)))
+        return TypeName(type_forms.applied(scope, whole, spliced(scope, node.items, None)))
     return indexing.subscript(scope, whole, indexing.subscripts(scope, node.items))
 
 
-def _spliced(scope: Scope, items: Iterable[ast.Expr], hint: Expected | None) -> list[Operand]:
+def spliced(scope: Scope, items: Iterable[ast.Expr], hint: Expected | None) -> list[Operand]:
     found = []
     for node in items:
         if not isinstance(node, ast.Splat):
@@ -249,7 +252,7 @@ def _sequence(scope: Scope, node: ast.Tuple | ast.ListLiteral, expected: Expecte
     wanted, binds = (expected.type, expected.binds) if expected else (None, ())
     if isinstance(node, ast.ListLiteral):
         hint = Expected(wanted.item, None, binds) if isinstance(wanted, ListType) else None
-        return ListOf(tuple(each.term for each in _spliced(scope, node.items, hint)))
+        return ListOf(tuple(each.term for each in spliced(scope, node.items, hint)))
     hints: list[Expected | None] = [None] * len(node.items)
     if isinstance(wanted, TupleType) and len(wanted.items) == len(node.items):
         hints = [Expected(item, None, binds) for item in wanted.items]

@@ -24,6 +24,10 @@ def module(name: str) -> ast.Module:
 
 def module_declaring(name: str) -> str | None:
     for candidate in names():
-        if any(isinstance(each, ast.Named) and each.name == name for each in module(candidate).declarations):
+        declarations = module(candidate).declarations
+        operations = (
+            inner for each in declarations if isinstance(each, ast.Effect) for inner in each.operations
+        )
+        if any(isinstance(each, ast.Named) and each.name == name for each in (*declarations, *operations)):
             return candidate
     return None

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kina_syntax import Diagnostic, Source, Span, ast, parse, read_source
-from kina_types.checker import declarations, library, nodes
+from kina_types.checker import declarations, effects, library, nodes
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import suggestion
-from kina_types.checker.terms import FAILED, Declared, Term
+from kina_types.checker.terms import FAILED, Declared, EffectName, Term
 from kina_types.checker.units import Item, Run, Unit
+from kina_types.core.effects import BUILT_IN, faults
 from kina_types.core.ir import Module
 
 _DEEPEST_IMPORT = 100
@@ -32,15 +33,20 @@ def check_program(
     while waiting := [item for item in run.needed if "body" not in item.finished]:
         for item in waiting:
             declarations.check(item)
+    own = (item for item in loader.own_units[-1].items.values() if isinstance(item.node, ast.Function))
+    functions = tuple(item.function for item in dict.fromkeys([*own, *run.needed]) if item.function)
+    declared = tuple(filter(None, map(effects.in_core, list(run.effects.values()))))
+    # An imported function that nothing calls is no part of the module, but its errors count.
+    imported = (item.function for unit in loader.own_units for item in unit.items.values() if item.function)
+    for fault in faults(Module(tuple(dict.fromkeys([*functions, *imported])), declared), run.solver):
+        run.report(fault)
     order = {source.name: position for position, source in enumerate(loader.sources)}
     diagnostics = sorted(
         run.diagnostics.values(), key=lambda each: (order.get(each.file, len(order)), each.span.start)
     )
     if any(diagnostic.severity == "error" for diagnostic in diagnostics):
         return diagnostics, None, tuple(loader.sources)
-    own = (item for item in loader.own_units[-1].items.values() if isinstance(item.node, ast.Function))
-    functions = tuple(item.function for item in dict.fromkeys([*own, *run.needed]) if item.function)
-    return diagnostics, Module(functions), tuple(loader.sources)
+    return diagnostics, Module(functions, declared), tuple(loader.sources)
 
 
 def _innermost_first(unit: Unit) -> Iterator[Item]:
@@ -71,7 +77,7 @@ class _Loader:
     """`own_units` are the files that are not std's, each after those that it imports."""
 
     def __init__(self) -> None:
-        self.run = Run()
+        self.run = Run(self._library)
         self.own_units: list[Unit] = []
         self.sources: list[Source] = []
         self._loaded: dict[str, Unit] = {}
@@ -111,18 +117,41 @@ class _Loader:
                     term = self._member(other, node, name) if other else FAILED
                     if unit.names.get(name.name) != term and claim(name.name, name.span):
                         unit.names[name.name] = term
+            elif isinstance(node, ast.Effect):
+                effect = effects.declare(node, unit)
+                if node.name in (*BUILT_IN, effects.PURE):
+                    self._error(Code.DUPLICATE, f"`{node.name}` is built in", node.name_span)
+                elif claim(node.name, node.name_span):
+                    unit.effects[node.name] = effect
+                    unit.names[node.name] = EffectName(effect)
+                    self.run.effects[effect.name] = effect
+                for each in node.operations:
+                    if claim(each.name, each.name_span):
+                        unit.items[each.name] = effect.operations[each.name]
+                        is_declared = unit.effects.get(node.name) is effect
+                        unit.names[each.name] = Declared(unit.items[each.name]) if is_declared else FAILED
             elif claim(node.name, node.name_span):
                 unit.items[node.name] = Item(node, unit)
                 unit.names[node.name] = Declared(unit.items[node.name])
         unit.names.update(dict.fromkeys(unit.broken - unit.names.keys(), FAILED))
+        # An imported effect brings its operations, but for those whose names are taken.
+        for term in list(unit.names.values()):
+            if isinstance(term, EffectName):
+                unit.names = {
+                    key: Declared(item) for key, item in term.effect.operations.items()
+                } | unit.names
         return unit
 
     def _member(self, unit: Unit, node: ast.Import, name: ast.Name) -> Term:
+        if name.name in unit.effects:
+            return EffectName(unit.effects[name.name])
         if name.name in unit.items:
-            return Declared(unit.items[name.name])
+            return unit.names[name.name]
         if name.name not in unit.broken:
             title = f"{'.'.join(node.path)} declares nothing named `{name.name}`"
-            self._error(Code.NOT_DECLARED, title, name.span, suggestion(name.name, unit.items))
+            self._error(
+                Code.NOT_DECLARED, title, name.span, suggestion(name.name, [*unit.items, *unit.effects])
+            )
         return FAILED
 
     def _import(self, node: ast.Import, directory: Path, prefix: str) -> Unit | None:
@@ -136,10 +165,7 @@ class _Loader:
                     f"std has {', '.join(library.names())}",
                 )
                 return None
-            if name not in self._loaded:
-                self.sources.append(library.module(name).span.source)
-                self._loaded[name] = self._declare(library.module(name), directory, f"{name}.")
-            return self._loaded[name]
+            return self._library(name)
         path = directory.joinpath(*node.path[:-1], f"{node.path[-1]}.kina")
         key = os.path.realpath(path)
         if key in self._loaded:
@@ -161,6 +187,12 @@ class _Loader:
             package = prefix[:-1].rpartition(".")[0]
             return self.load_file(source, path, f"{package}.{name}." if package else f"{name}.")
         return None
+
+    def _library(self, name: str) -> Unit:
+        if name not in self._loaded:
+            self.sources.append(library.module(name).span.source)
+            self._loaded[name] = self._declare(library.module(name), Path(), f"{name}.")
+        return self._loaded[name]
 
     def _error(self, code: Code, title: str, span: Span, help: str | None = None) -> None:
         self.run.report(Diagnostic("error", code.value, title, span, help=help))

@@ -19,7 +19,7 @@ from kina_types.checker.units import Unit
 from kina_types.core import ops
 from kina_types.core.ir import Block, Kind, Statement, Value
 from kina_types.core.substitute import components, free_variables
-from kina_types.core.types import CellType, Index, TensorType, Type
+from kina_types.core.types import CellType, EffectType, Index, TensorType, Type
 
 # Says in words what goes wrong at a counterexample, given a way to evaluate dimensions there.
 Evaluate: TypeAlias = Callable[[Dim], int]
@@ -86,6 +86,9 @@ class Body:
 
     It is `doubtful` once an error has lost facts that the user meant it to have; then nothing is demanded of
     its dimensions. `indices` are the named `Index` scalars in sight, each a witness that its bound is not 0.
+
+    `effects` has the generic arguments that an effect's operations take unless told otherwise, and `clause`
+    is the body of the nearest clause of a handler.
     """
 
     facts: list[Fact] = field(default_factory=list)
@@ -98,6 +101,8 @@ class Body:
     outer: Body | None = None
     statements: list[Statement] = field(default_factory=list)
     bound: list[str] = field(default_factory=list)
+    effects: dict[str, EffectType] = field(default_factory=dict)
+    clause: Body | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -129,6 +134,8 @@ class Scope:
             list(outer.indices),
             outer.doubtful,
             outer,
+            effects=dict(outer.effects),
+            clause=outer.clause,
         )
         inner = Scope(self.unit, self.frame, body, dict(self.names), self.span)
         inner.assume(*known)
@@ -149,6 +156,9 @@ class Scope:
         if is_position:
             self.frame.positions.add(name)
         return name
+
+    def expect(self, effects: Iterable[EffectType] | None) -> None:
+        self.body.effects.update((effect.name, effect) for effect in effects or ())
 
     def assume(self, *known: Fact) -> None:
         self.body.facts.extend(fact for fact in facts.conjuncts(*known) if fact not in self.body.facts)

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from kina_smt import FALSE, TRUE, Dim, Fact
 from kina_syntax import ast
-from kina_types.checker import expressions, facts, integers, type_forms
+from kina_types.checker import effects, expressions, facts, integers, type_forms
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import Body, Scope
 from kina_types.checker.terms import (
@@ -60,6 +60,14 @@ def read(scope: Scope, item: Item) -> None:
         written = node.result if isinstance(node, ast.Function) else None
         types, expected = reader.members_and_facts(members, node.where, written)
         result = expected.type if expected else None
+    bound = (
+        scope.attempt(lambda: effects.bound(scope, node.effects)) if isinstance(node, ast.Function) else None
+    )
+    scope.expect(bound)
+    if item.effect and expected and expected.binds:
+        title = f"the result of an operation cannot have the run-time dimension ?{expected.binds[0]}"
+        help = "make it a generic, which the caller gives"
+        reader.attempt(lambda: scope.refuse(Code.CLAUSE_ESCAPE, title, help=help))
     defaults = reader.defaults(node.generics, generics)
     if scope.body.bound:
         reader.attempt(
@@ -89,7 +97,7 @@ def read(scope: Scope, item: Item) -> None:
     ]
     binds, promises = (expected.binds, expected.promises) if expected else ((), ())
     item.signature = Signature(
-        tuple(generics), defaults, tuple(scope.body.facts), parameters, result, binds, promises
+        tuple(generics), defaults, tuple(scope.body.facts), parameters, result, binds, promises, bound
     )
 
 

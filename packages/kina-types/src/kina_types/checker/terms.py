@@ -28,7 +28,7 @@ from kina_types.core.types import (
 )
 
 if TYPE_CHECKING:
-    from kina_types.checker.units import Item, Unit
+    from kina_types.checker.units import EffectItem, Item, Unit
 
 _LONGEST_QUOTE = 32
 
@@ -114,6 +114,11 @@ class Declared:
 
 
 @dataclass(frozen=True, slots=True)
+class EffectName:
+    effect: EffectItem
+
+
+@dataclass(frozen=True, slots=True)
 class Builtin:
     """`rule` takes a scope and an operand for each parameter. The last `optional` of them may be None.
 
@@ -168,7 +173,7 @@ UNIT = TupleOf(())
 # fmt: off
 Term: TypeAlias = (
     Value | Dimension | Literal | Weak | Choice | Condition | Guard | Text | TupleOf | ListOf | Pack
-    | Variable | TypeName | Declared | Builtin | Closure | Transformed | Marker
+    | Variable | TypeName | Declared | EffectName | Builtin | Closure | Transformed | Marker
 )
 # fmt: on
 
@@ -308,6 +313,8 @@ def describe(term: Term) -> str:
             return f"the type {show(type_)}"
         case Declared(item):
             return f"the {'function' if isinstance(item.node, ast.Function) else 'type'} {item.node.name}"
+        case EffectName(effect):
+            return f"the effect {effect.name}"
         case Builtin(name):
             return f"the function {name}"
         case Closure():

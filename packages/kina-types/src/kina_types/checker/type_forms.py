@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from kina_smt import Dim
 from kina_syntax import ast
-from kina_types.checker import conversion, declarations, expressions, integers, nodes, shapes
+from kina_types.checker import conversion, declarations, effects, expressions, integers, nodes, shapes
 from kina_types.checker.builtins import table
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import Scope
@@ -80,7 +80,8 @@ def function_type(scope: Scope, node: ast.FunctionType) -> TypeName:
         title = "a function type cannot have a run-time dimension"
         scope.at(part.span).refuse(Code.MISPLACED, title, help="only the result of a declared function can")
     *parameters, result = expressions.operands(scope, (*node.parameters, node.result))
-    return TypeName(FunctionType(tuple(as_type(scope, each) for each in parameters), as_type(scope, result)))
+    types = tuple(as_type(scope, each) for each in parameters)
+    return TypeName(FunctionType(types, as_type(scope, result), effects.bound(scope, node.effects)))
 
 
 def is_former(term: Term) -> bool:
@@ -145,6 +146,14 @@ def applied(scope: Scope, former: Operand, arguments: Sequence[Operand]) -> Type
 
 
 def _instance(scope: Scope, item: Item, written: Sequence[Operand]) -> Type:
+    substitution = Substitution(generic_arguments(scope, item, written))
+    result = declarations.signature(scope, item).result
+    assert result is not None
+    return substitution.type(result)
+
+
+def generic_arguments(scope: Scope, item: Item, written: Sequence[Operand]) -> dict[str, Argument]:
+    """What each generic of a struct or an alias stands for in `item[written]`."""
     signature, name = declarations.signature(scope, item), item.node.name
     generics, arguments = signature.generics, list(written)
     packs = [position for position, generic in enumerate(generics) if generic.kind is Kind.PACK]
@@ -165,10 +174,8 @@ def _instance(scope: Scope, item: Item, written: Sequence[Operand]) -> Type:
     }
     for generic in generics[len(arguments) :]:
         solved[generic.name] = Substitution(solved).argument(signature.defaults[generic.name])
-    substitution = Substitution(solved)
-    demand_facts(scope, item, signature, substitution)
-    assert signature.result is not None
-    return substitution.type(signature.result)
+    demand_facts(scope, item, signature, Substitution(solved))
+    return solved
 
 
 def demand_facts(scope: Scope, item: Item, signature: Signature, substitution: Substitution) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -10,7 +10,7 @@ from kina_smt import Fact, Solver
 from kina_syntax import Diagnostic, ast
 from kina_types.checker.terms import Expected, Term
 from kina_types.core.ir import Function, Generic
-from kina_types.core.types import Argument, Type
+from kina_types.core.types import Argument, EffectType, Type
 
 if TYPE_CHECKING:
     from kina_types.checker.scope import Scope
@@ -29,7 +29,8 @@ class Parameter:
 class Signature:
     """What a caller needs to know of a function, of a struct (as its constructor) or of an alias.
 
-    `result` is None until it has been inferred. `defaults` are those of the generics.
+    `result` is None until it has been inferred. `defaults` are those of the generics. `effects` is
+    a written `with`.
     """
 
     generics: tuple[Generic, ...]
@@ -39,6 +40,7 @@ class Signature:
     result: Type | None
     binds: tuple[str, ...] = ()
     promises: tuple[Fact, ...] = ()
+    effects: tuple[EffectType, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,11 +57,12 @@ class Item:
     """A declaration. Its signature and its body are each worked out once, when first needed.
 
     What has been started and is not yet finished is being worked out further up the stack. What is finished
-    and still None has an error.
+    and still None has an error. An operation is a function with an `effect` and no body.
     """
 
     node: Definition
     unit: Unit
+    effect: EffectItem | None = None
     started: set[str] = field(default_factory=set)
     finished: set[str] = field(default_factory=set)
     signature: Signature | None = None
@@ -75,20 +78,43 @@ class Item:
 
 
 @dataclass(eq=False, slots=True)
+class EffectItem:
+    """An effect. `header` is an alias with its name and generics."""
+
+    header: Item
+    operations: dict[str, Item] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.header.name
+
+    @property
+    def generics(self) -> tuple[ast.Generic, ...]:
+        assert isinstance(self.header.node, ast.Alias)
+        return self.header.node.generics
+
+
+@dataclass(eq=False, slots=True)
 class Unit:
     """A file. `names` has what it declares and what it imports."""
 
     run: Run
     prefix: str
     items: dict[str, Item] = field(default_factory=dict)
+    effects: dict[str, EffectItem] = field(default_factory=dict)
     names: dict[str, Term] = field(default_factory=dict)
     broken: set[str] = field(default_factory=set)
 
 
 @dataclass(eq=False, slots=True)
 class Run:
-    """`needed` has the items that the core module is made of, in order. Checking one may add more."""
+    """`needed` has the items that the core module is made of, in order. Checking one may add more.
 
+    `library` loads a module of std. `effects` has those of every file that is loaded, by their names in core.
+    """
+
+    library: Callable[[str], Unit]
+    effects: dict[str, EffectItem] = field(default_factory=dict)
     solver: Solver = field(default_factory=Solver)
     diagnostics: dict[tuple[str, str, int, int], Diagnostic] = field(default_factory=dict)
     needed: dict[Item, None] = field(default_factory=dict)

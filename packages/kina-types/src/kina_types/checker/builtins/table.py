@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from functools import cache, partial
 
-from kina_types.checker import elementwise, transformations
+from kina_types.checker import elementwise, handlers, transformations
 from kina_types.checker.builtins import contract, join, lookup, make, output, rearrange, reduce
 from kina_types.checker.scope import Scope
 from kina_types.checker.terms import Builtin, Literal, Marker, Operand, Term, TypeName, scalar
@@ -56,6 +56,7 @@ def prelude() -> Mapping[str, Term]:
         Builtin("compress", ("x", "mask", "axis"), lookup.compress, 1),
         Builtin("as_index", ("i", "N"), lookup.as_index),
         Builtin("print", ("*values",), output.print_line),
+        Builtin("resume", ("*value",), handlers.resume_elsewhere),
         *transformations.builtins(),
     )
     return {
