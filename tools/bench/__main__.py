@@ -13,14 +13,18 @@ from fnmatch import fnmatch
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from .cases import CASES, CHECK_CASE, CHECK_SECONDS, LIBRARY_RATIO, PEERS, Case
+from .cases import CASES, CHECK_CASE, CHECK_SECONDS, LIBRARY_RATIO, PEERS, Case, Variant
 from .workers import Worker, WorkerError
 
 # These pin OpenBLAS to kernels for an older CPU, which would handicap NumPy.
 _HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+# After this many rounds, a peer stays only if its best round is within this factor of the fastest peer.
+_TRIAL_ROUNDS = 2
+_FAR_BEHIND = 1.25
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Figure:
     def __str__(self) -> str:
         target = "" if self.limit is None else f"at most {_show(self.limit, self.unit)}: "
         verdict = "" if self.limit is None else "MISSED" if self.missed else "met"
-        return f"  {self.name:<34}{_show(self.value, self.unit):>10}   {target}{verdict}{self.note}".rstrip()
+        return f"  {self.name:<36}{_show(self.value, self.unit):>10}   {target}{verdict}{self.note}".rstrip()
 
 
 def _show(value: float, unit: str) -> str:
@@ -52,23 +56,61 @@ def _show(value: float, unit: str) -> str:
 
 
 def measure(case: Case, peers: list[str], library: bool, rounds: int, seconds: float) -> list[Figure]:
+    variant = case.variant
     timed = ["kina", *["library"] * library, *[peer for peer in case.peers if peer in peers]]
     with ExitStack() as stack:
         workers, first_calls = {}, {}
-        for name in dict.fromkeys([*timed, case.reference]):
+        for name in dict.fromkeys([*timed, case.reference, case.memory_peer or case.reference]):
             workers[name] = stack.enter_context(closing(Worker(name, case.name)))
             first_calls[name] = workers[name].ask("prepare")
-        samples: dict[str, list[float]] = {name: [] for name in timed}
-        for turn in range(rounds):
-            for name in timed[turn % len(timed) :] + timed[: turn % len(timed)]:
-                samples[name].append(workers[name].ask("time", seconds))
+        if variant:
+            timed.append(variant.label)
+            workers[variant.label] = stack.enter_context(closing(Worker("kina", case.name, variant.function)))
+            workers[variant.label].ask("prepare")
+        samples = _sample({name: workers[name] for name in timed}, rounds, seconds)
         return [
             *_time_figures(case, samples),
+            *(_variant_figures(case, variant, samples, workers) if variant else ()),
             Figure(case.name, "kina, first call with compilation", first_calls["kina"], "s"),
+            *_memory_figures(case, workers),
             *_kina_figures(case, workers["kina"]),
             *(_library_figures(case, samples, workers["library"]) if library else ()),
             *_error_figures(case, workers),
         ]
+
+
+def _sample(workers: dict[str, Worker], rounds: int, seconds: float) -> dict[str, list[float]]:
+    """Each worker's time in each round. A peer that is far behind another drops out early."""
+    samples: dict[str, list[float]] = {name: [] for name in workers}
+    names = list(workers)
+    for turn in range(rounds):
+        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+            samples[name].append(workers[name].ask("time", seconds))
+        if turn + 1 >= _TRIAL_ROUNDS:
+            best = min((statistics.median(samples[name]) for name in names if name in PEERS), default=0)
+            names = [name for name in names if name not in PEERS or min(samples[name]) <= _FAR_BEHIND * best]
+    return samples
+
+
+def _variant_figures(
+    case: Case, variant: Variant, samples: dict[str, list[float]], workers: dict[str, Worker]
+) -> list[Figure]:
+    label = variant.label
+    ratio = statistics.median(samples["kina"]) / statistics.median(samples[label])
+    figures = [Figure(case.name, f"kina over {label}", ratio, "", variant.ratio)]
+    if variant.heap_ratio is not None:
+        own, other = (workers[name].ask("heap_bytes") / 1e6 for name in ("kina", label))
+        figures.append(Figure(case.name, f"peak heap, {label}", other, "MB"))
+        figures.append(Figure(case.name, "peak heap, kina", own, "MB", variant.heap_ratio * other))
+    return figures
+
+
+def _memory_figures(case: Case, workers: dict[str, Worker]) -> list[Figure]:
+    if case.memory_peer is None or workers["kina"].ask("peak_bytes") is None:
+        return []
+    peaks = {name: worker.ask("peak_bytes") / 1e6 for name, worker in workers.items()}
+    limits = {"kina": peaks[case.memory_peer]}
+    return [Figure(case.name, f"peak memory, {name}", peaks[name], "MB", limits.get(name)) for name in peaks]
 
 
 def _time_figures(case: Case, samples: dict[str, list[float]]) -> list[Figure]:
@@ -117,13 +159,30 @@ def _error_figures(case: Case, workers: dict[str, Worker]) -> list[Figure]:
     expected = workers[case.reference].ask("result")
     figures = []
     for name, worker in workers.items():
-        actual = worker.ask("result")
-        alike = actual.shape == expected.shape and actual.dtype == expected.dtype
-        error = float(np.max(np.abs(actual - expected))) if alike else float("inf")
-        figure = Figure(case.name, f"{name}'s error against {case.reference}", error, "", case.tolerance)
+        if name == case.reference or (
+            case.variant and name == case.variant.label and not case.variant.same_result
+        ):
+            continue
+        error = _error(worker.ask("result"), expected)
+        note = f"; relative, the worst of {len(expected)} tensors" if len(expected) > 1 else ""
+        if case.trains:
+            note = f"; the loss goes from {expected[''][0]:.3f} to {expected[''][-1]:.3f}"
+        figure = Figure(
+            case.name, f"{name}'s error against {case.reference}", error, "", case.tolerance, note
+        )
         if name == "kina" or figure.missed:
             figures.append(figure)
     return figures
+
+
+def _error(actual: dict[str, Any], expected: dict[str, Any]) -> float:
+    def types(tensors: dict[str, Any]) -> dict[str, Any]:
+        return {key: (tensor.shape, tensor.dtype) for key, tensor in tensors.items()}
+
+    if types(actual) != types(expected):
+        return float("inf")
+    scales = {key: np.max(np.abs(tensor)) if len(expected) > 1 else 1 for key, tensor in expected.items()}
+    return float(np.max([np.max(np.abs(actual[key] - expected[key])) / scales[key] for key in expected]))
 
 
 def measure_check(rounds: int) -> list[Figure]:

@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from .cases import GPT2_HEADS, Case
+from .cases import GPT2_HEADS, GPT2_RATE, Case
 from .with_numpy import layer_count, load
 
 
-def prepare(case: Case) -> Callable[[], Any]:
-    function = jax.jit(globals()[case.function])
+def prepare(case: Case) -> Callable[..., Any]:
     arguments = jax.device_put(load(case))
-    return lambda: function(*arguments).block_until_ready()
+    if case.trains:
+        return gpt2_training(*arguments)
+    function = jax.jit(globals()[case.function])
+    return lambda: jax.block_until_ready(function(*arguments))
 
 
 matmul = batched_matmul = jnp.matmul
@@ -44,6 +47,43 @@ def gpt2(p: dict[str, Any], tokens: Any) -> Any:
         hidden = jax.nn.gelu(linear(f"h.{layer}.mlp.c_fc", norm(f"h.{layer}.ln_2", x)))
         x += linear(f"h.{layer}.mlp.c_proj", hidden)
     return jnp.einsum("sd,vd->sv", norm("ln_f", x), p["wte.weight"])
+
+
+def mlp_gradient(p: dict[str, Any], x: Any, labels: Any) -> Any:
+    def loss(p: dict[str, Any]) -> Any:
+        return _cross_entropy(jax.nn.relu(x @ p["w1"] + p["b1"]) @ p["w2"] + p["b2"], labels)
+
+    return jax.value_and_grad(loss)(p)
+
+
+def gpt2_training(p: dict[str, Any], texts: Any) -> Callable[[int], Any]:
+    def advance(p: Any, first: Any, second: Any, count: Any, text: Any) -> Any:
+        loss, slopes = jax.value_and_grad(lambda p: _cross_entropy(gpt2(p, text[:-1]), text[1:]))(p)
+        count += 1
+        first = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, first, slopes)
+        second = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, second, slopes)
+        return (jax.tree.map(partial(_adamw, count), p, first, second), first, second, count), loss
+
+    compiled = jax.jit(advance, donate_argnums=(0, 1, 2))
+    state = (p, jax.tree.map(jnp.zeros_like, p), jax.tree.map(jnp.zeros_like, p), jnp.float32(0))
+    rows = list(texts)
+
+    def step(text: Any) -> Any:
+        nonlocal state
+        state, loss = jax.block_until_ready(compiled(*state, text))
+        return float(loss)
+
+    return lambda steps: [step(text) for text in rows[:steps]]
+
+
+def _adamw(count: Any, p: Any, first: Any, second: Any) -> Any:
+    """With PyTorch's defaults."""
+    scale = jnp.sqrt(second) * jax.lax.rsqrt(1 - 0.999**count) + 1e-8
+    return p * (1 - GPT2_RATE * 0.01) - GPT2_RATE / (1 - 0.9**count) * first / scale
+
+
+def _cross_entropy(logits: Any, labels: Any) -> Any:
+    return jnp.mean(jax.nn.logsumexp(logits, -1) - jnp.take_along_axis(logits, labels[:, None], -1)[:, 0])
 
 
 def _layer_norm(x: Any, weight: Any, bias: Any) -> Any:

@@ -8,25 +8,46 @@ from pathlib import Path
 from typing import Any
 
 import kina
+import kina_runtime
 import kina_types
 from kina.pipeline import Job
 from kina.program import accept
 from kina_ad import Specialisation
 
-from .cases import GPT2_SOURCE, Case
+from .cases import GPT2_RATE, GPT2_SOURCE, Case
 
 _load = cache(kina.load)
 _read = cache(kina.read)
 
 
-def prepare(case: Case) -> Callable[[], Any]:
+def prepare(case: Case) -> Callable[..., Any]:
     return bind(_load(case.source), case, case.inputs())
 
 
-def bind(module: object, case: Case, inputs: list[Any]) -> Callable[[], Any]:
-    function = getattr(module, case.kina_function or case.function)
+def bind(module: Any, case: Case, inputs: list[Any]) -> Callable[..., Any]:
+    function = partial(getattr(module, case.kina_function or case.function), **dict(case.dimensions))
     arguments = [_read(value) if isinstance(value, Path) else value for value in inputs]
-    return partial(function, *arguments, **dict(case.dimensions))
+    if not case.trains:
+        return partial(function, *arguments)
+    weights, texts = arguments
+    if case.kina_function == "step":
+        return _stepping(function, weights, module.start(weights), texts)
+    return lambda steps: function(weights, texts[:steps], GPT2_RATE)[1]
+
+
+def _stepping(function: Callable[..., Any], p: Any, state: Any, texts: Any) -> Callable[[int], Any]:
+    """The training loop in Python, where the old parameters and state outlive each call."""
+
+    def step(text: Any) -> Any:
+        nonlocal p, state
+        p, state, loss = function(p, state, text, GPT2_RATE)
+        return loss
+
+    return lambda steps: [step(text) for text in texts[:steps]]
+
+
+def heap_bytes() -> int:
+    return kina_runtime.memory().peak
 
 
 def kernel_count(case: Case) -> int:

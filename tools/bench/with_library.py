@@ -24,7 +24,7 @@ def _build(case: Case) -> tuple[Path, float]:
     return library, time.perf_counter() - start
 
 
-def prepare(case: Case) -> Callable[[], Any]:
+def prepare(case: Case) -> Callable[..., Any]:
     return bind(kina_runtime.load(_build(case)[0]), case, case.inputs())
 
 

@@ -18,7 +18,12 @@ def prepare(case: Case) -> Callable[[], Any]:
 
 def load(case: Case) -> list[Any]:
     """The case's inputs as arrays, and dictionaries of arrays."""
-    return [load_file(value) if isinstance(value, Path) else value for value in case.inputs()]
+    return [_parameters(value) if isinstance(value, Path) else value for value in case.inputs()]
+
+
+def _parameters(checkpoint: Path) -> dict[str, Any]:
+    """GPT-2's file also holds a causal mask for each layer, which is not to be trained."""
+    return {key: value for key, value in load_file(checkpoint).items() if not key.endswith(".attn.bias")}
 
 
 def layer_count(weights: dict[str, Any]) -> int:

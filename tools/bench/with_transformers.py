@@ -1,4 +1,4 @@
-"""GPT-2 as the transformers library runs it, which is the reference for the logits."""
+"""GPT-2 as the transformers library runs it, which is the reference for the logits and the gradients."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +7,7 @@ import torch
 import transformers
 
 from .cases import GPT2_REPOSITORY, Case
+from .with_torch import value_and_grad
 
 
 def prepare(case: Case) -> Callable[[], Any]:
@@ -14,4 +15,7 @@ def prepare(case: Case) -> Callable[[], Any]:
     transformers.logging.disable_progress_bar()
     model = transformers.GPT2LMHeadModel.from_pretrained(GPT2_REPOSITORY).eval()
     tokens = torch.tensor(case.inputs()[1])[None]
-    return lambda: model(tokens, use_cache=False).logits[0]
+    if case.function == "gpt2":
+        return lambda: model(tokens, use_cache=False).logits[0]
+    p = dict(model.transformer.named_parameters())
+    return lambda: value_and_grad(lambda: model(tokens, labels=tokens, use_cache=False).loss, p)

@@ -8,17 +8,20 @@ import statistics
 import time
 import timeit
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .cases import CASES
+from .cases import CASES, GPT2_STEPS, Case
 
 _BATCH_SECONDS = 0.002
 _MIN_SAMPLES = 3
+_TIMED_STEPS = 3
 
 
 class WorkerError(Exception):
@@ -26,13 +29,16 @@ class WorkerError(Exception):
 
 
 class Worker:
-    """The driver's end. `ask` calls a method of `_Session` in the other process."""
+    """The driver's end. `ask` calls a method of `_Session` in the other process.
 
-    def __init__(self, framework: str, case: str) -> None:
+    `function` replaces the case's own Kina function.
+    """
+
+    def __init__(self, framework: str, case: str, function: str | None = None) -> None:
         context = multiprocessing.get_context("spawn")
         self._framework = framework
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, framework, case))
+        self._process = context.Process(target=_serve, args=(theirs, framework, case, function))
         self._process.start()
         theirs.close()
 
@@ -55,32 +61,39 @@ class Worker:
 
 
 class _Session:
-    def __init__(self, framework: str, case: str) -> None:
+    def __init__(self, framework: str, case: str, function: str | None) -> None:
         self._module = importlib.import_module(f".with_{framework}", __package__)
-        self._name = case
-        self._call: Callable[[], Any] | None = None
+        self._name, self._function = case, function
+        self._batch = 1
+        self._curve: Any = None
 
     def prepare(self) -> float:
         """Load the inputs, and return the time of the first call, compilation included."""
-        self._call = self._module.prepare(self._case)
-        return self._timer.timeit(1)
+        call = self._call
+        start = time.perf_counter()
+        if self._case.trains:
+            self._curve = call(GPT2_STEPS)
+        else:
+            call()
+        return time.perf_counter() - start
 
     def time(self, seconds: float) -> float:
-        """The median time of a call, over a round of about this length."""
-        timer = self._timer
-        timer.timeit(1)
-        batch = 1
-        while timer.timeit(batch) < _BATCH_SECONDS:
-            batch *= 2
+        """The median time of a call, over a round of about this length. In training, that of a step."""
+        if self._case.trains:
+            short, long = (timeit.timeit(partial(self._call, n), number=1) for n in (1, 1 + _TIMED_STEPS))
+            return (long - short) / _TIMED_STEPS
+        timer = timeit.Timer(self._call)
+        while timer.timeit(self._batch) < _BATCH_SECONDS:
+            self._batch *= 2
         samples: list[float] = []
         end = time.perf_counter() + seconds
         while len(samples) < _MIN_SAMPLES or time.perf_counter() < end:
-            samples.append(timer.timeit(batch) / batch)
+            samples.append(timer.timeit(self._batch) / self._batch)
         return statistics.median(samples)
 
-    def result(self) -> Any:
-        assert self._call is not None
-        return np.array(np.asarray(self._call()))
+    def result(self) -> dict[str, Any]:
+        """The tensors of the result by their dotted paths. In training, the losses of the first steps."""
+        return _flattened(np.float32(self._curve) if self._case.trains else self._call())
 
     def peak_bytes(self) -> int | None:
         """The most that was ever resident, mapped weights and compiler included. Only Linux tells."""
@@ -100,22 +113,33 @@ class _Session:
     def check_seconds(self) -> Any:
         return self._module.check_seconds()
 
-    @property
-    def _case(self) -> Any:
-        return next(case for case in CASES if case.name == self._name)
+    def heap_bytes(self) -> Any:
+        return self._module.heap_bytes()
 
-    @property
-    def _timer(self) -> timeit.Timer:
-        assert self._call is not None
-        return timeit.Timer(self._call)
+    @cached_property
+    def _case(self) -> Case:
+        case = next(case for case in CASES if case.name == self._name)
+        return replace(case, kina_function=self._function or case.kina_function)
+
+    @cached_property
+    def _call(self) -> Callable[..., Any]:
+        call: Callable[..., Any] = self._module.prepare(self._case)
+        return call
 
 
-def _serve(pipe: Connection, framework: str, case: str) -> None:
+def _flattened(value: Any, *path: str) -> dict[str, Any]:
+    if not isinstance(value, Mapping | list | tuple):
+        return {".".join(path): np.asarray(value)}
+    items = value.items() if isinstance(value, Mapping) else enumerate(value)
+    return {name: leaf for key, item in items for name, leaf in _flattened(item, *path, str(key)).items()}
+
+
+def _serve(pipe: Connection, framework: str, case: str, function: str | None) -> None:
     session = None
     while True:
         method, arguments = pipe.recv()
         try:
-            session = session or _Session(framework, case)
+            session = session or _Session(framework, case, function)
             pipe.send((None, getattr(session, method)(*arguments)))
         except Exception:
             pipe.send((traceback.format_exc(), None))
