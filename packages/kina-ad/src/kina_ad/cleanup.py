@@ -7,6 +7,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import compress
 
+from kina_ad.erasure import erase
+from kina_ad.marks import Fence
 from kina_types.core import ops
 from kina_types.core.ir import Block, Function, Statement, Value
 from kina_types.core.types import TensorType
@@ -14,7 +16,7 @@ from kina_types.core.walk import blocks_of, nested
 
 
 def clean(function: Function) -> Function:
-    body = _Sharing().block(function.body)
+    body = _Sharing().block(erase(function.body))
     return replace(function, body=_sweep(body, _live(body)))
 
 
@@ -24,21 +26,31 @@ class _Sharing:
     def __init__(self) -> None:
         self._equal: dict[Value, Value] = {}
         self._computed: dict[Hashable, tuple[Value, ...]] = {}
+        # What is behind each fence. Values are compared as if the fence were there, and written without it.
+        self._behind: dict[Value, Value] = {}
 
     def block(self, block: Block) -> Block:
         statements = []
         outer = len(self._computed)
         for statement in block.statements:
             statement = replace(statement, operands=self._resolve(_useful_operands(statement)))
-            if blocks_of(statement.op):
-                statements.append(self._control(statement))
+            written = replace(statement, operands=self._unfenced(statement.operands))
+            if isinstance(statement.op, Fence):
+                self._behind[statement.results[0]] = written.operands[0]
+            elif blocks_of(statement.op):
+                statements.append(self._control(written))
             elif (earlier := self._earlier(statement)) is statement.results:
-                statements.append(statement)
+                statements.append(written)
             else:
                 self._equal.update(zip(statement.results, earlier, strict=True))
         while len(self._computed) > outer:
             self._computed.popitem()
-        return replace(block, statements=tuple(statements), results=self._resolve(block.results))
+        return replace(
+            block, statements=tuple(statements), results=self._unfenced(self._resolve(block.results))
+        )
+
+    def _unfenced(self, values: Sequence[Value]) -> tuple[Value, ...]:
+        return tuple([self._behind.get(value, value) for value in values])
 
     def _resolve(self, values: Sequence[Value]) -> tuple[Value, ...]:
         return tuple([self._equal.get(value, value) for value in values])
@@ -100,7 +112,9 @@ def _is_identity(statement: Statement) -> bool:
 
 
 def _live(body: Block) -> set[Value | Statement]:
-    """The values and statements that a function's results, output, failures and run-time dimensions depend on."""
+    """The values and statements that a function's results, output, failures and run-time dimensions depend
+    on.
+    """
     needs: defaultdict[Value | Statement, list[Value | Statement]] = defaultdict(list)
     pending: list[Value | Statement] = list(body.results)
     for statement in nested(body):

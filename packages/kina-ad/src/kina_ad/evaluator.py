@@ -11,6 +11,7 @@ from kina_ad import errors, handling
 from kina_ad.analysis import lengths_walked, recursive_functions
 from kina_ad.batching import vmap
 from kina_ad.branches import branch, settle
+from kina_ad.derivatives import Derivatives
 from kina_ad.loops import for_loop, while_loop
 from kina_ad.machine import Computation, descend
 from kina_ad.packs import expand
@@ -49,6 +50,9 @@ class Evaluator:
         self._evaluated = 0
         self.specialiser = Specialiser(
             context, entry, self._functions, lambda inside: self.block(inside.function.body, inside)
+        )
+        self._derivatives = Derivatives(
+            context, self._apply, self.specialiser.functions, self.specialiser.names
         )
 
     def block(self, block: Block, environment: Environment) -> Computation[Outcome]:
@@ -176,6 +180,15 @@ class Evaluator:
             case ops.Vmap():
                 staged = self.specialiser.functions
                 return (yield from vmap(context, self._apply, staged, statement, environment, span))
+            case (
+                ops.Vjp()
+                | ops.Jvp()
+                | ops.StopGradient()
+                | ops.Checkpoint()
+                | ops.CustomVjp()
+                | ops.CustomJvp()
+            ):
+                return (yield from self._derivatives.statement(statement, environment, span))
             case ops.Require():
                 return (yield from self._require(op, operands, substitution, span))
             case ops.Measure() if self._is_dimension(operands[0]):

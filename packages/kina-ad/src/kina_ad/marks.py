@@ -54,7 +54,8 @@ class Argument(ops.Map):
 
 @dataclass(frozen=True, slots=True)
 class Ruled(ops.CustomVjp):
-    """`(x..., y..., captured...) -> y...`, where there are `count` of x, and `rule` gives the derivative by x.
+    """`(x..., y..., captured...) -> y...`, where there are `count` of x, and `rule` gives the derivative by
+    x.
 
     The rule has no free values. Its parameters are the operands, then a cotangent for each y if `reverse`,
     or else a tangent for each x. Its results are a cotangent for each x, or else a tangent for each y. The

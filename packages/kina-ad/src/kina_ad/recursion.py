@@ -54,7 +54,7 @@ class Specialiser:
         self._context = context
         self._declared = declared
         self._evaluate = evaluate
-        self._names = Names([entry])
+        self.names = Names([entry])
         self._known: dict[Hashable, str] = {}
         self._open: Counter[Function] = Counter()
         self.static_names = cache(static_names)
@@ -88,7 +88,7 @@ class Specialiser:
         own = own._replace(types=(*own.types, *cells))
         key = (function, *view.key)
         if key not in self._known:
-            self._known[key] = self._names.fresh(function.name)
+            self._known[key] = self.names.fresh(function.name)
             with loan.in_callee():
                 yield from self._define(self._known[key], view, inside, own)
 

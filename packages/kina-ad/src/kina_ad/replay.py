@@ -13,8 +13,9 @@ from kina_ad.values import Outcome
 from kina_smt import Dim
 from kina_types.core import ops
 from kina_types.core.ir import Block, Statement, Value
-from kina_types.core.substitute import Substitution
+from kina_types.core.substitute import Substitution, free_variables
 from kina_types.core.types import Argument
+from kina_types.core.walk import blocks_of
 
 
 class Copier:
@@ -73,7 +74,9 @@ class Copier:
             case _ if not dims.arguments:
                 return op
             case ops.Slice() | ops.Update():
-                return replace(op, starts=tuple(map(dims.dim, op.starts)), steps=tuple(map(dims.dim, op.steps)))
+                return replace(
+                    op, starts=tuple(map(dims.dim, op.starts)), steps=tuple(map(dims.dim, op.steps))
+                )
             case ops.Windows(axis, stride):
                 return ops.Windows(axis, dims.dim(stride))
             case ops.Size(dim):
@@ -94,3 +97,34 @@ def replay(
     for statement in block.statements:
         yield Perform(copier.statement(statement))
     return Outcome(copier.use(block.results), tuple(map(copier.dims.dim, block.witnesses)))
+
+
+def free_dims(block: Block) -> frozenset[str]:
+    """The dimensions that a block uses and does not bind."""
+    terms: set[Argument] = set()
+    used: set[str] = set()
+    bound: set[str] = set()
+    pending = [block]
+    while pending:
+        inner = pending.pop()
+        terms.update(inner.witnesses, (each.type for each in inner.parameters))
+        for statement in inner.statements:
+            terms.update(each.type for each in statement.results)
+            used.update(*(fact.variables for fact in statement.promises))
+            bound.update(statement.binds)
+            pending += blocks_of(statement.op)
+            match statement.op:
+                case ops.If(fact) | ops.Require(fact) if fact:
+                    used |= fact.variables
+                case ops.For(index, start, stop):
+                    bound.add(index)
+                    terms.update((start, stop))
+                case ops.Slice(starts, steps) | ops.Update(starts, steps):
+                    terms.update(starts, steps)
+                case ops.Windows(_, dim) | ops.Size(dim):
+                    terms.add(dim)
+                case ops.Call(_, arguments):
+                    terms.update(arguments)
+                case Ruled(rule):
+                    pending.append(rule)
+    return (free_variables(*terms) | used) - bound
