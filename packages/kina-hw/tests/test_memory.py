@@ -46,6 +46,17 @@ def test_a_chain_works_in_place():
     assert chain.peak == 4000
 
 
+def test_zeros_are_written_where_they_are_needed():
+    function = compiled("""fn f[N](x: f32[N]) where N >= 1 {
+      var a = zeros([N]); var b = zeros([N])
+      a[0] = 1.0
+      for i in 0..N { b[i] = a[i] + x[i] }
+      (a, select(x > 0.0, b, zeros([N])), zeros([N]))
+    }""")
+    function.agrees(whole(100))
+    assert " copy " not in str(function.program)
+
+
 def test_an_optimiser_step_is_the_epilogue_of_its_gradient():
     function = compiled("""fn f[B, I, O](x: f32[B, I], dy: f32[B, O], w: f32[I, O], steps: Index[9]) {
       var p = w; var m = zeros([I, O]); var v = w * w

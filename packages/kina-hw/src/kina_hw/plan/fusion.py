@@ -60,7 +60,14 @@ class _Fuser:
         """Values that a block or loop can give away."""
         fresh = tuple(ir.Value(value.name, value.type) if is_buffer(value) else value for value in values)
         pairs = zip(fresh, values, strict=True)
-        return [steps.Claim(new, self.storage(old), span) for new, old in pairs if new is not old], fresh
+        return [step for new, old in pairs if new is not old for step in self._claim(new, old, span)], fresh
+
+    def _claim(self, buffer: ir.Value, value: ir.Value, span: Span | None) -> Iterator[Step]:
+        source = self.storage(value)
+        if value in self.formulas:
+            source = ir.Value(value.name, value.type)
+            yield from self._computed(value, source, span)
+        yield steps.Claim(buffer, source, span)
 
     def _statement(self, statement: ir.Statement) -> Iterator[Step]:
         op, operands, span = statement.op, statement.operands, statement.span
@@ -153,7 +160,7 @@ class _Fuser:
                 if copy is not part:
                     yield from self._computed(part, copy, span)
             writer, kernel = self._assigning(result, op, copies)
-        yield steps.Claim(result, base, span)
+        yield from self._claim(result, statement.operands[0], span)
         yield writer.launch(kernel, span).replacing(base, result)
 
     def _scalar_assignment(self, statement: ir.Statement, op: ops.Update | ops.Scatter) -> Step:

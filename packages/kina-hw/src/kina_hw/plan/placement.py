@@ -7,6 +7,7 @@ definition is reached. A value is fused only if that repeats no real work.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -114,7 +115,7 @@ class _Placer:
                 self.recomputed[statement.results[0]] = total
 
     def block(self, block: ir.Block) -> None:
-        self.stored.update(block.results)
+        self._claim(block.results, block, len(self.order))
         for statement in reversed(block.statements):
             if is_formula(statement):
                 self._formula(statement, block)
@@ -125,7 +126,7 @@ class _Placer:
                     for piece in operands:
                         self.uses[piece].add(self._kernel(statement, block, shape(piece)))
                 case ops.Update() | ops.Scatter():
-                    self.stored.add(operands[0])
+                    self._claim(operands[:1], block, self.order[statement])
                     use = self._kernel(statement, block, shape(operands[1]))
                     use.site.open = isinstance(statement.op, ops.Update)
                     for operand in operands[1:]:
@@ -134,10 +135,22 @@ class _Placer:
                     use = self._kernel(statement, block, shape(operands[0]))
                     use.site.open = False
                     self.uses[operands[0]].add(use)
-                case _:
-                    self.stored.update(operands)
+                case op:
+                    if isinstance(op, ops.For | ops.While):
+                        self._claim(operands, block, self.order[statement])
+                    else:
+                        self.stored.update(operands)
                     for inner in reversed(blocks_of(statement.op)):
                         self.block(inner)
+
+    def _claim(self, values: Sequence[ir.Value], block: ir.Block, order: int) -> None:
+        """Buffers that are given away. Zeros and their like are written afresh for each, and never copied."""
+        for value in values:
+            if is_buffer(value) and value in self.recomputed:
+                loops, point = self.indexer.nest(shape(value))
+                self.uses[value].add(_Use(_Site(block, order, loops), point))
+            else:
+                self.stored.add(value)
 
     def _kernel(self, statement: ir.Statement, block: ir.Block, extents: Point) -> _Use:
         loops, point = self.indexer.nest(extents)
