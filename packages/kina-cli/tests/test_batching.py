@@ -110,13 +110,14 @@ def test_one_bad_example_fails():
     source = """
     fn position[B, N](x: f32[N], n: i64[B]) { vmap(fn(k) { x[as_index(k, N)] })(n) }
     fn fact[B, N](x: f32[N], n: Index[9][B]) { vmap(fn(k) { require k < N; x[k] + x[0] })(n) }
+    fn bound[B, N](x: f32[N], n: Index[N][B]) { vmap(fn(k) { x[0] })(n) }
     """
     module, n = loads(source, backend="interpreter"), np.array([0, 5, 1])
     with pytest.raises(kina.RunError, match=r"5 is not in 0\.\.2"):
         module.position(np.ones(2, np.float32), n)
     with pytest.raises(kina.RunError, match="k < N"):
         module.fact(np.ones(2, np.float32), n)
-    for function in (module.position, module.fact):
+    for function in (module.position, module.fact, module.bound):
         assert function(np.ones(0, np.float32), n[:0]).shape == (0,)
 
 

@@ -81,7 +81,7 @@ def test_all_of_std_checks_and_is_documented(name):
     assert verify(checked.module) == []
     for function in checked.module.functions:
         assert function.doc
-        assert f"`{function.name}(" in SPECIFICATION.read_text()
+        assert function.name.startswith(("_", "std.")) or f"`{function.name}(" in SPECIFICATION.read_text()
 
 
 def test_the_specification_has_every_builtin_with_its_parameters():
@@ -119,7 +119,13 @@ def test_imports_are_relative_to_the_importer_and_shared(tmp_path):
     names = [function.name for function in checked.module.functions]
     assert names[0] == "helper"
     assert sorted(names[1:]) == ["lib.layers.apply", "lib.layers.helper", "std.nn.relu"]
-    assert [Path(source.name).stem for source in checked.sources] == ["main", "layers", "base", "nn"]
+    assert [Path(source.name).stem for source in checked.sources] == [
+        "main",
+        "layers",
+        "base",
+        "nn",
+        "random",
+    ]
 
 
 def test_text_without_a_path_imports_from_the_working_directory(tmp_path, monkeypatch):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kina_ad.batching import axes, control, state
 from kina_ad.batching.axes import INTEGER, ZERO, type_of
-from kina_ad.batching.batch import Batch
+from kina_ad.batching.batch import Batch, like
 from kina_ad.batching.variation import Variation, everything, mentioned_dims
 from kina_ad.branches import settle
 from kina_ad.loops import for_loop
@@ -81,6 +81,21 @@ def _replaced(static: Static, values: Mapping[Value, Value]) -> Static:
     return values[tensor(static)]
 
 
+@dataclass(frozen=True, eq=False)
+class _Carried:
+    """A tensor that the loop carries: before it, at each end of its body, and after it."""
+
+    before: Value
+    start: Value
+    end: Value
+    after: Value
+    stride: Dim | None
+
+    @property
+    def is_counter(self) -> bool:
+        return self.stride is not None and self.end is not self.start
+
+
 @dataclass(eq=False)
 class _Batching:
     """Takes the `Perform` of one loop, unless the order of its passes can be observed.
@@ -107,28 +122,15 @@ class _Batching:
 
     def _instead(self, loop: Statement, op: ops.For, continuation: Continuation) -> Computation[Any]:
         body = self._one_example(op.body)
-        strides = {
-            start: state.stride(body, start, end)
-            for start, end in zip(body.parameters, op.body.results, strict=True)
-        }
-        variation = Variation(
-            [*self.inputs, *(start for start, step in strides.items() if step not in (None, ZERO))]
-        )
-        variation.add(targets := [Value("", result.type) for result in body.results])
+        places = zip(loop.operands, op.body.parameters, op.body.results, loop.results, strict=True)
+        carried = [_Carried(*place, state.stride(body, *place[1:3])) for place in places]
+        variation = Variation([*self.inputs, *(each.start for each in carried if each.is_counter)])
         variation.spread(body.statements)
-        if variation.is_ragged(body) or self._is_ordered(body, op.body.results, strides):
+        if variation.is_ragged(body) or self._is_ordered(body, carried):
             yield Perform(loop)
-            return (yield Resume(continuation, None))
-
-        batch = Batch(op.stop, self.names, variation, Copier(self.names, self.inputs))
-        work = self._together(batch, loop, body, targets, strides)
-        may_fail = any(isinstance(each.op, _MAY_FAIL) for each in everything(body.statements))
-        if may_fail and not self.context.evident(at_least(op.stop, 1)):
-            work = control.unless_empty(
-                op.stop, work, (yield from _as_results(loop, loop.operands)), loop.span
-            )
-        for value, result in zip((yield from work), loop.results, strict=True):
-            yield Perform(Statement(ops.Reshape(), (value,), (result,), loop.span))
+        else:
+            batch = Batch(op.stop, self.names, variation, Copier(self.names, self.inputs))
+            yield from self._together(batch, body, carried, loop.span)
         return (yield Resume(continuation, None))
 
     def _one_example(self, body: Block) -> Block:
@@ -138,15 +140,15 @@ class _Batching:
         statements = tuple([each for each in body.statements if ends.isdisjoint(each.results)])
         return Block(body.parameters, statements, tuple([self.outputs.get(end, end) for end in body.results]))
 
-    def _is_ordered(self, body: Block, ends: Sequence[Value], strides: Mapping[Value, Dim | None]) -> bool:
+    def _is_ordered(self, body: Block, carried: Sequence[_Carried]) -> bool:
         if self.index in mentioned_dims(body.statements) or self._prints(body, set()):
             return True
         return not all(
-            end in self.outputs
-            or end is start
-            or strides[start] is not None
-            or state.only_accumulates(body.statements, body.results, start, end)
-            for start, end in zip(body.parameters, ends, strict=True)
+            each.end in self.outputs
+            or each.end is each.start
+            or each.is_counter
+            or state.only_accumulates(body, each.start, each.end)
+            for each in carried
         )
 
     def _prints(self, block: Block, seen: set[str]) -> bool:
@@ -163,55 +165,48 @@ class _Batching:
         return False
 
     def _together(
-        self,
-        batch: Batch,
-        loop: Statement,
-        body: Block,
-        targets: Sequence[Value],
-        strides: Mapping[Value, Dim | None],
-    ) -> Computation[Sequence[Value]]:
-        """B-Vmap: what the loop would leave in its buffers and in outer `var`s."""
-        assert isinstance(loop.op, ops.For)
-        span, carried = (
-            loop.span,
-            list(zip(loop.operands, body.parameters, loop.op.body.results, strict=True)),
-        )
-        for before, start, end in carried:
-            if end is start or end in self.outputs or strides[start] == ZERO:
-                batch.copier.values[start] = before
-            elif (step := strides[start]) is not None:
-                batch.copier.values[start] = yield from _counted(before, step, batch.size, span)
+        self, batch: Batch, body: Block, carried: Sequence[_Carried], span: Span | None
+    ) -> Computation[None]:
+        """B-Vmap: gives the loop's results without the loop."""
+        # What each example gives that is stacked: an output, or its share of a sum.
+        stacked: dict[_Carried, Value] = {}
+        for each in carried:
+            start = each.before
+            if each.is_counter:
+                start = yield from _counted(each, batch.size, span)
+            elif each.end in self.outputs:
+                stacked[each] = self.outputs[each.end]
+            elif each.end is not each.start:
+                stacked[each] = each.end
+                start = yield from zeros(type_of(each.start), span)
+            batch.copier.values[each.start] = start
+        targets = like(stacked.values())
+        batch.variation.add(targets)
+        work = control.run(batch, replace(body, results=tuple(stacked.values())), targets, span)
+        may_fail = any(isinstance(each.op, _MAY_FAIL) for each in everything(body.statements))
+        if may_fail and not self.context.evident(at_least(batch.size, 1)):
+            nothing = []
+            for target in targets:
+                nothing.append((yield from axes.blank(type_of(target), batch.size, span)))
+            work = control.unless_empty(batch.size, work, nothing, span)
+        for each, whole in zip(stacked, (yield from work), strict=True):
+            if each.end in self.outputs:
+                yield Perform(Statement(ops.Reshape(), (whole,), (each.after,), span))
             else:
-                batch.copier.values[start] = yield from zeros(type_of(start), span)
-        results = list((yield from control.run(batch, body, targets, span)))
-        for place, (before, start, end) in enumerate(carried):
-            if end is start:
-                results[place] = before
-            elif end not in self.outputs:
-                if (step := strides[start]) is not None:
-                    added = yield from emit(ops.Size(step * batch.size), [], INTEGER, span)
-                else:
-                    added = yield from emit(
-                        ops.Reduce("sum", (0,), False), [results[place]], type_of(start), span
-                    )
-                results[place] = yield from emit(ops.Map("add"), [before, added], type_of(start), span)
-        return results
+                total = yield from emit(ops.Reduce("sum", (0,), False), [whole], type_of(each.after), span)
+                yield Perform(Statement(ops.Map("add"), (each.before, total), (each.after,), span))
 
 
-def _as_results(loop: Statement, values: Sequence[Value]) -> Computation[Sequence[Value]]:
-    """Values of the very types of a loop's results."""
-    widened = []
-    for value, result in zip(values, loop.results, strict=True):
-        widened.append((yield from emit(ops.Reshape(), [value], type_of(result), loop.span)))
-    return widened
-
-
-def _counted(first: Value, step: Dim, size: Dim, span: Span | None) -> Computation[Value]:
-    """A counter as each example finds it."""
+def _counted(counter: _Carried, size: Dim, span: Span | None) -> Computation[Value]:
+    """Advances a counter past all the examples, and gives it as each of them finds it."""
+    assert counter.stride is not None
+    total = yield from emit(ops.Size(counter.stride * size), [], INTEGER, span)
+    yield Perform(Statement(ops.Map("add"), (counter.before, total), (counter.after,), span))
     type_ = axes.batched(INTEGER, size)
     positions = yield from emit(ops.Iota(), [], TensorType(Index(size), (size,)), span)
-    steps = yield from axes.repeat((yield from emit(ops.Size(step), [], INTEGER, span)), size, span)
-    offsets = yield from emit(ops.Map("multiply"), [positions, steps], type_, span)
-    return (
-        yield from emit(ops.Map("add"), [(yield from axes.repeat(first, size, span)), offsets], type_, span)
+    strides = yield from axes.repeat(
+        (yield from emit(ops.Size(counter.stride), [], INTEGER, span)), size, span
     )
+    offsets = yield from emit(ops.Map("multiply"), [positions, strides], type_, span)
+    firsts = yield from axes.repeat(counter.before, size, span)
+    return (yield from emit(ops.Map("add"), [firsts, offsets], type_, span))

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 
 from kina_ad.batching.axes import INTEGER, ZERO
 from kina_smt import Dim, maximum
 from kina_types.core import ops
-from kina_types.core.ir import Block, Statement, Value
+from kina_types.core.ir import Block, Value
 from kina_types.core.walk import nested, used_values
 
 
@@ -39,13 +38,13 @@ def stride(block: Block, start: Value, end: Value) -> Dim | None:
     return total if total is not None and found.isdisjoint(total.variables) else None
 
 
-def only_accumulates(
-    statements: Sequence[Statement], results: Sequence[Value], start: Value, end: Value
-) -> bool:
+def only_accumulates(block: Block, start: Value, end: Value) -> bool:
     """Whether one value becomes another by additions, and nothing else looks at it on the way."""
-    uses = Counter([*results, *(value for statement in statements for value in used_values(statement))])
+    uses = Counter(
+        [*block.results, *(value for statement in block.statements for value in used_values(statement))]
+    )
     total = start
-    for statement in statements:
+    for statement in block.statements:
         operands = statement.operands
         adds = statement.op == ops.Map("add") and total in operands
         if (adds or (statement.op == ops.Map("subtract") and operands[0] is total)) and uses[total] == 1:
