@@ -115,14 +115,17 @@ PROGRAMS = {
         True,
     ),
 }
-DERIVATIVES = { "grad_outside":
-        "grad(fn(p) { sum(sin(MAP(fn(v) { F(v, p.1) }, p.0))) })((x, w))", "grad_inside": "MAP(fn(v) {
-        grad(fn(u) { sum(sin(F(v, u))) })(w)[0] }, x)", "jvp_outside": "jvp(fn(p) { MAP(fn(v) { F(v, p.1) },
-        p.0) }, (x, w), (cos(x), cos(w)))", "jvp_inside": "MAP(fn(v) { jvp(fn(u) { F(v, u) }, w, w * sum(v)).1
-        }, x)", "grad_around": "grad(fn(z) { sum(sin(MAP(fn(v) { grad(fn(u) { sum(F(u, z) ** 2) })(v) }, x)))
-        })(w)", } for function in ("layer", "forked", "cheap", "shrunk", "picked", "pulled", "pushed"): for
-        name, text in DERIVATIVES.items(): if (function, name[:3]) != ("pulled", "jvp"):
-        PROGRAMS[f"{name}_{function}"] = (re.sub(r"\bF\b", function, text), function == "layer")
+DERIVATIVES = {
+    "grad_outside": "grad(fn(p) { sum(sin(MAP(fn(v) { F(v, p.1) }, p.0))) })((x, w))",
+    "grad_inside": "MAP(fn(v) { grad(fn(u) { sum(sin(F(v, u))) })(w)[0] }, x)",
+    "jvp_outside": "jvp(fn(p) { MAP(fn(v) { F(v, p.1) }, p.0) }, (x, w), (cos(x), cos(w)))",
+    "jvp_inside": "MAP(fn(v) { jvp(fn(u) { F(v, u) }, w, w * sum(v)).1 }, x)",
+    "grad_around": "grad(fn(z) { sum(sin(MAP(fn(v) { grad(fn(u) { sum(F(u, z) ** 2) })(v) }, x))) })(w)",
+}
+for function in ("layer", "forked", "cheap", "shrunk", "picked", "pulled", "pushed"):
+    for name, text in DERIVATIVES.items():
+        if (function, name[:3]) != ("pulled", "jvp"):
+            PROGRAMS[f"{name}_{function}"] = (re.sub(r"\bF\b", function, text), function == "layer")
 
 
 def staged(body, mapper):
