@@ -24,7 +24,7 @@ _FOLDS = (ops.Reduce, ops.Contract)
 _FORMULAS = (*VIEWS, *_FOLDS, ops.Iota, ops.Size, ops.Map, ops.Gather)
 
 # Longer chains are cut, which bounds both the size of a kernel and the recursion that builds it.
-_MOST_FUSED = 48
+_MOST_FUSED = 128
 # A formula of at most this cost that reads no tensor, such as a causal mask, is recomputed wherever it is
 # used.
 _MOST_RECOMPUTED = 8
