@@ -21,6 +21,30 @@ FAULTS = [
     ("Constant", "(constant (2.0))", f"(constant ({'9' * 320}))"),
     ("Constant", "(one (i64))", "(one ((index 1)))"),
     ("Constant", "(let ((count ((index N) N))) (iota))", "(let ((count ((index N) N))) (constant (0)))"),
+    ("Effect", "(operation get (result (var X)))", "(operation get (result (var Y)))"),
+    ("Effect", "(effect Log", "(effect Io) (effect Log"),
+    ("Function", "(with (State (type (f32))) Log Io)", "(with State Log Io)"),
+    ("Function", "(with (State (type (f32))) Log Io)", "(with Io Io)"),
+    ("Function", "(fn () (f32) (with Io))", "(fn () (f32) (with Lost))"),
+    ("Perform", "(perform Log log ((+ N 1)) x)", "(perform Log log (N) x)"),
+    ("Perform", "(perform Log log ((+ N 1)) x)", "(perform Log put () x)"),
+    ("Perform", "(got (f32))", "(got (f64))"),
+    ("Handle", "((State (type (f32))) put () (block (parameters (ignored (f32))) (yield zero)))", ""),
+    ("Handle", "((State (type (f32))) put () (block", "((State (type (f64))) put () (block"),
+    ("Handle", "(yield opening)", "(yield entry)"),
+    ("Handle", "(yield rest)", "(let ((more (f32 1))) (resume held)) (yield more)"),
+    ("Resume", "(resume held)", "(resume x)"),
+    ("Resume", "(reshape outcome)", "(resume outcome)"),
+    ("Vjp", "(vjp f p)", "(vjp f ps)"),
+    ("Vjp", "(pullback (fn ((f32)) (var P)))", "(pullback (fn ((f32)) (f32)))"),
+    ("Jvp", "(jvp f p p)", "(jvp f p loss)"),
+    ("StopGradient", "(stop-gradient p)", "(stop-gradient ps)"),
+    ("Checkpoint", "(checkpoint thunk)", "(checkpoint f)"),
+    ("CustomVjp", "(custom-vjp f backward p)", "(custom-vjp f forward p)"),
+    ("CustomJvp", "(custom-jvp f forward p)", "(custom-jvp f backward p)"),
+    ("Vmap", "(vmap B f ps)", "(vmap B f p)"),
+    ("Vmap", "(ps (var P B))", "(ps (var P (+ B 1)))"),
+    ("Print", '(print ("it is " "") handled)', '(print ("it is ") handled)'),
     ("Iota", "(count ((index N) N))", "(count ((index (- N 1)) N))"),
     ("Map", "(map multiply x wide)", "(map multiply x scale)"),
     ("Map", "(map multiply x wide)", "(map multiply x)"),
@@ -132,6 +156,19 @@ def test_an_error_has_a_place_and_a_counterexample_and_does_not_hide_the_next():
     assert (second.code, second.line) == ("K2920", 4)
 
 
+@pytest.mark.parametrize(
+    ("code", "old", "new"),
+    [
+        ("K3010", "(with (State (type (f32))) Log Io)", "(with (State (type (f32))) Io)"),
+        ("K3010", "  (with Io)\n", "  (with)\n"),
+        ("K3030", "(let ((logged", "(let ((#9 (i8))) (perform (State (type (i8))) get ())) (let ((logged"),
+    ],
+)
+def test_rows_are_inferred_again(code, old, new):
+    assert FIXTURE.count(old) == 1
+    assert code in [diagnostic.code for diagnostic in verify(read(FIXTURE.replace(old, new)))]
+
+
 def test_undecided_is_not_a_pass():
     class Stuck(Solver):
         def discharge(self, assumptions, goal):
@@ -191,7 +228,7 @@ def test_a_value_is_defined_once():
 
 def test_flat_core_has_only_tensors_dimensions_and_names_bound_once():
     titles = {diagnostic.title.split(" breaks")[0] for diagnostic in verify(read(FIXTURE), flat=True)}
-    assert titles == {"shapes", "scaled", "structures"}
+    assert titles == {"shapes", "scaled", "structures", "noting", "handling", "transforming"}
     twice = verified(
         "(fn f (let () (for i 0 1 (block (yield)))) (let () (for i 0 1 (block (yield)))) (yield))"
     )

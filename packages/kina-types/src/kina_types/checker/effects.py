@@ -45,7 +45,7 @@ def in_core(effect: EffectItem) -> Effect | None:
             return None
         types = tuple(parameter.type for parameter in found.parameters)
         operations.append(Operation(name, found.generics[len(generics) :], found.facts, types, found.result))
-    return Effect(effect.name, generics, tuple(operations))
+    return Effect(effect.name, generics, tuple(operations), effect.header.node.name_span)
 
 
 def bound(scope: Scope, written: Sequence[ast.Expr]) -> tuple[EffectType, ...] | None:

@@ -153,8 +153,8 @@ class Inference:
             case (TypeVariable(name, (size, *axes)), _) if isinstance(actual, Type):
                 sizes: list[Dim] = []
                 item = unbatched(actual, sizes)
-                inner = TypeVariable(name, tuple(axes))
-                return item is not None and self._each([inner, *[size] * len(sizes)], [item, *sizes])
+                rest = TypeVariable(name, tuple(axes))
+                return item is not None and self._each([rest, *[size] * len(sizes)], [item, *sizes])
             case (ElementVariable(name) | TypeVariable(name), _) if not isinstance(actual, Pack):
                 self.bind(name, actual)
                 return True

@@ -59,7 +59,7 @@ def show(term: Argument | Pack | EffectType, found: Collection[str] = ()) -> str
         case ListType(item, length):
             return f"List[{listed((item, length))}]"
         case FunctionType(parameters, result, effects):
-            bound = "" if effects is None else f" with {listed(effects) or 'Pure'}"
-            return f"fn({listed(parameters)}) -> {show(result, found)}{bound}"
+            allowed = "" if effects is None else f" with {listed(effects) or 'Pure'}"
+            return f"fn({listed(parameters)}) -> {show(result, found)}{allowed}"
         case CellType(content):
             return f"var {show(content, found)}"

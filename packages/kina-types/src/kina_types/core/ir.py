@@ -7,7 +7,7 @@ function binds a dimension's name twice.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING
 
@@ -115,6 +115,7 @@ class Effect:
     name: str
     generics: tuple[Generic, ...]
     operations: tuple[Operation, ...]
+    span: Span | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -56,7 +56,7 @@ def prelude() -> Mapping[str, Term]:
         Builtin("compress", ("x", "mask", "axis"), lookup.compress, 1),
         Builtin("as_index", ("i", "N"), lookup.as_index),
         Builtin("print", ("*values",), output.print_line),
-        Builtin("resume", ("*value",), handlers.resume_elsewhere),
+        Builtin("resume", ("*v",), handlers.resume_elsewhere),
         *transformations.builtins(),
     )
     return {

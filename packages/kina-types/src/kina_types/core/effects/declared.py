@@ -10,6 +10,8 @@ from kina_types.core.substitute import Substitution
 from kina_types.core.types import Argument, EffectType, FunctionType
 
 IO, COMM = EffectType("Io"), EffectType("Comm")
+# An entry point may leave the effect of this name to `std.random.seeded`.
+RANDOM = "std.random.Random"
 # These have no operation that a handler could take.
 BUILT_IN = {each.name: Effect(each.name, (), ()) for each in (IO, COMM)}
 

@@ -202,7 +202,7 @@ class _Pass:
             self._inference.changed(here)
 
     def _declared(self, row: Row, bound: Sequence[EffectType]) -> Row:
-        """E-Bound. Callers go by the bound, so that what they may do does not hang on the body."""
+        """R-Bound. Callers go by the bound, so that what they may do does not hang on the body."""
         here, name = self._here, self._here.function.name
         allowed = list(map(here.effect, bound))
         self._confine(row.values(), allowed, name, f"{name} is declared here")
@@ -314,7 +314,7 @@ class _Pass:
     ) -> tuple[list[Use], Flow]:
         """The effects of calling it, and what its result may hold."""
         if isinstance(callee, Promised):
-            deed = "has a function whose type allows it"
+            deed = "uses a function whose type lists it"
             uses = [Use(effect, self._here, self._span, deed) for effect in callee.effects]
             return uses, _FOREIGN if callee.foreign else ()
         activation = self._inference.enter_closure(self._here, site, callee, inputs)
@@ -348,7 +348,7 @@ class _Pass:
         return self._received(type_.result)
 
     def _handle(self, op: ops.Handle, answer: Value, row: Row) -> Flow:
-        """E-Handle."""
+        """R-Handle."""
         inside = Row()
         outputs = self._block(op.body, inside)
         for effect in dict.fromkeys(self._here.effect(clause.effect) for clause in op.clauses):
@@ -381,7 +381,7 @@ class _Pass:
     # Rows and bounds.
 
     def _add(self, row: Row, use: Use) -> None:
-        """E-Row: a row has one instance of each effect, since one handler gets them all."""
+        """R-Row: a row has one instance of each effect, since one handler gets them all."""
         first = row.get(use.effect.name)
         if varies(use.effect):
             title = f"the generic arguments of {use.effect.name} here may change while its handler runs"
@@ -406,19 +406,21 @@ class _Pass:
         )
 
     def _bounded(self, type_: Type, flow: Flow) -> Flow:
-        """E-Bound for each function type in a type. Gives what a value of it may be taken to hold."""
+        """R-Bound for each function type in a type. Gives what a value of it may be taken to hold."""
         promised: Flow = ()
         for path, function in self._inference.function_types(type_):
             if function.effects is not None:
                 allowed = tuple(map(self._here.effect, function.effects))
                 for _, callee in part(flow, path):
                     uses, _ = self._invoke(None, callee, ())
-                    self._confine(uses, allowed, "its function type", f"this is a {show(function)}")
+                    self._confine(
+                        uses, allowed, "its function type", f"a `{show(function)}` is asked for here"
+                    )
                 promised += ((path, Promised(allowed)),)
         return flow + promised
 
     def _seal(self, type_: Type, flow: Flow) -> None:
-        """E-Seal: a function that passes through an operation is lost from sight, so no `with` means `Pure`."""
+        """R-Seal: a function that passes through an operation is lost from sight, so no `with` means `Pure`."""
         pending = [(self._here.type(type_), flow)] if flow else []
         while pending:
             whole, held = pending.pop()
@@ -436,7 +438,11 @@ class _Pass:
                 names = (effect.name if varies(effect) else show(effect) for effect in allowed)
                 only = f"only {', '.join(names)}" if allowed else "no effect"
                 title = f"the effect {show(use.effect)} is not handled, and {owner} allows {only}"
-                help = f"add it to the `with` of {owner}" + ("" if use.effect == IO else ", or `handle` it")
+                help = (
+                    "list it after `with`"
+                    if use.effect == IO
+                    else "`handle` it, or in a function list it after `with`"
+                )
                 self._fault(use, _UNHANDLED, title, help, ((self._span, role),))
 
     def _fault(

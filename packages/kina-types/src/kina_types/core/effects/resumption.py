@@ -1,4 +1,4 @@
-"""E-Once: a clause resumes at most once on every path through it."""
+"""R-Once: a clause resumes at most once on every path through it."""
 
 from __future__ import annotations
 

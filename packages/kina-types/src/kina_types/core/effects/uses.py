@@ -38,6 +38,7 @@ class Use:
         notes = [f"{use.activation.title} {use.deed} at {use.span.place}" for use in self.chain()][1:]
         if len(notes) > _MOST_NOTES:
             notes[_MOST_NOTES - 2 : -1] = [f"and so on, through {len(notes) - _MOST_NOTES + 1} more calls"]
+        related = tuple((span, role) for span, role in related if span != self.span)
         return Diagnostic(
             "error", code, title, self.span, f"this {self.deed}", tuple(notes), help, None, related
         )

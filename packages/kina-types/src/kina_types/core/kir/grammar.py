@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
 from kina_smt import Maximum, Minimum, Quotient, Remainder
@@ -34,6 +34,7 @@ class Field(Enum):
     NUMBERS = auto()
     NAME = auto()
     TEXT = auto()
+    TEXTS = auto()
     DIM = auto()
     DIMS = auto()
     OPTIONAL_AXES = auto()
@@ -43,7 +44,14 @@ class Field(Enum):
     REDUCTION = auto()
     COMBINE = auto()
     ARGUMENTS = auto()
+    EFFECT = auto()
     BLOCK = auto()
+    CLAUSES = auto()
+
+
+def attribute_count(sorts: Sequence[Field]) -> int:
+    """How many of an operation's fields are written before its operands."""
+    return sum(sort not in (Field.BLOCK, Field.CLAUSES) for sort in sorts)
 
 
 # Each operation's name, class and fields. Its operands are written between its attributes and its blocks.
@@ -69,6 +77,7 @@ OPERATIONS: Mapping[str, tuple[type[ops.Op], tuple[Field, ...]]] = {
     "measure": (ops.Measure, ()),
     "as-index": (ops.AsIndex, ()),
     "require": (ops.Require, (Field.OPTIONAL_FACT, Field.TEXT)),
+    "print": (ops.Print, (Field.TEXTS,)),
     "if": (ops.If, (Field.OPTIONAL_FACT, Field.BLOCK, Field.BLOCK)),
     "for": (ops.For, (Field.NAME, Field.DIM, Field.DIM, Field.BLOCK)),
     "while": (ops.While, (Field.BLOCK, Field.BLOCK)),
@@ -82,4 +91,14 @@ OPERATIONS: Mapping[str, tuple[type[ops.Op], tuple[Field, ...]]] = {
     "new-cell": (ops.NewCell, ()),
     "load": (ops.Load, ()),
     "store": (ops.Store, ()),
+    "perform": (ops.Perform, (Field.EFFECT, Field.NAME, Field.ARGUMENTS)),
+    "handle": (ops.Handle, (Field.BLOCK, Field.CLAUSES, Field.BLOCK)),
+    "resume": (ops.Resume, ()),
+    "vjp": (ops.Vjp, ()),
+    "jvp": (ops.Jvp, ()),
+    "stop-gradient": (ops.StopGradient, ()),
+    "vmap": (ops.Vmap, (Field.DIM,)),
+    "checkpoint": (ops.Checkpoint, ()),
+    "custom-vjp": (ops.CustomVjp, ()),
+    "custom-jvp": (ops.CustomJvp, ()),
 }

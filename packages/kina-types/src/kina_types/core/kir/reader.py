@@ -11,13 +11,14 @@ from kina_syntax import Diagnostic, Source, Span, sexpr
 from kina_syntax.sexpr import List, SExpr, String
 from kina_syntax.stack import deep_stack
 from kina_types.core import ops
-from kina_types.core.ir import Block, Function, Generic, Kind, Module, Statement, Value
+from kina_types.core.ir import Block, Effect, Function, Generic, Kind, Module, Operation, Statement, Value
 from kina_types.core.kir import terms
-from kina_types.core.kir.grammar import OPERATIONS, SUFFIX, VERSION, Field
+from kina_types.core.kir.grammar import OPERATIONS, SUFFIX, VERSION, Field, attribute_count
 from kina_types.core.kir.terms import Malformed, each, expected, optional, split, word
 from kina_types.core.types import (
     Argument,
     CellType,
+    EffectType,
     FunctionType,
     ListType,
     StructType,
@@ -51,7 +52,7 @@ def read(source: Source) -> tuple[Module | None, tuple[Diagnostic, ...]]:
             errors.append(_diagnostic(malformed))
         except RecursionError:
             errors.append(_diagnostic(Malformed("this is nested too deeply", form.span)))
-    return (None if errors else Module(tuple(reader.functions))), tuple(errors)
+    return (None if errors else Module(tuple(reader.functions), tuple(reader.effects))), tuple(errors)
 
 
 def _diagnostic(malformed: Malformed) -> Diagnostic:
@@ -96,6 +97,7 @@ class _Clauses:
 class _Reader:
     def __init__(self) -> None:
         self.functions: list[Function] = []
+        self.effects: list[Effect] = []
         self._structs: dict[str, StructType] = {}
         self._values: dict[str, Value] = {}
 
@@ -108,8 +110,45 @@ class _Reader:
             case "fn", [name, *clauses]:
                 self._values = {}
                 self.functions.append(self._function(name, _Clauses(form, clauses)))
+            case "effect", [name, *items]:
+                rest = _Clauses(form, items)
+                generics, operations = rest.take("generics", _generic), []
+                while rest.at("operation"):
+                    operations.append(self._operation(rest.next("an operation")))
+                rest.end()
+                self.effects.append(Effect(terms.name(name), generics, tuple(operations), name.span))
             case _:
-                raise expected('(fn NAME ...) or (struct "LABEL" NAME (ARGUMENT ...) ...)', form)
+                raise expected(
+                    '(fn NAME ...), (effect NAME ...) or (struct "LABEL" NAME (ARGUMENT ...) ...)', form
+                )
+
+    def _operation(self, form: SExpr) -> Operation:
+        clauses = _Clauses(form, split(form)[1])
+        name = terms.name(clauses.next("a name"))
+        generics, facts = clauses.take("generics", _generic), clauses.take("where", terms.fact)
+        parameters, results = clauses.take("parameters", self._type), clauses.take("result", self._type)
+        clauses.end()
+        if len(results) != 1:
+            raise Malformed("this form lacks (result TYPE)", form.span)
+        return Operation(name, generics, facts, parameters, results[0])
+
+    def _effect_type(self, form: SExpr) -> EffectType:
+        match form:
+            case List([name, *arguments]):
+                return EffectType(terms.name(name), tuple(map(self._argument, arguments)))
+            case _:
+                return EffectType(terms.name(form))
+
+    def _bound(self, clauses: _Clauses) -> tuple[EffectType, ...] | None:
+        return clauses.take("with", self._effect_type) if clauses.at("with") else None
+
+    def _handler_clause(self, form: SExpr) -> ops.Clause:
+        match form:
+            case List([effect, name, generics, body]):
+                names = each(terms.name, generics)
+                return ops.Clause(self._effect_type(effect), terms.name(name), names, self._block(body))
+            case _:
+                raise expected("(EFFECT OPERATION (GENERIC ...) BLOCK)", form)
 
     def _function(self, name: SExpr, clauses: _Clauses) -> Function:
         doc = "\n".join(clauses.take("doc", terms.text))
@@ -120,9 +159,20 @@ class _Reader:
         binds = clauses.take("binds", terms.name)
         promises = clauses.take("promises", terms.fact)
         results = clauses.take("results", self._type)
+        effects = self._bound(clauses)
         body = self._body(parameters, clauses)
         return Function(
-            terms.name(name), generics, facts, body, results, binds, promises, defaults, name.span, doc
+            terms.name(name),
+            generics,
+            facts,
+            body,
+            results,
+            binds,
+            promises,
+            defaults,
+            name.span,
+            doc,
+            effects,
         )
 
     def _block(self, form: SExpr) -> Block:
@@ -157,8 +207,8 @@ class _Reader:
         if len(items) < len(sorts):
             wanted = " ".join(sort.name.removeprefix("OPTIONAL_") for sort in sorts)
             raise Malformed(f"besides its operands, `{head}` takes: {wanted}", operation.span)
-        last = len(items) - sorts.count(Field.BLOCK)
-        first = len(sorts) - sorts.count(Field.BLOCK)
+        first = attribute_count(sorts)
+        last = len(items) - len(sorts) + first
         operands = tuple(map(self._value, items[first:last]))
         op = kind(*map(self._field, sorts, (*items[:first], *items[last:])))
         results = each(self._declare, declared)
@@ -182,6 +232,8 @@ class _Reader:
                 return terms.name(form)
             case Field.TEXT:
                 return terms.text(form)
+            case Field.TEXTS:
+                return each(terms.text, form)
             case Field.DIM:
                 return terms.dim(form)
             case Field.DIMS:
@@ -198,6 +250,13 @@ class _Reader:
                 return word(("add", "replace"), form)
             case Field.ARGUMENTS:
                 return each(self._argument, form)
+            case Field.EFFECT:
+                return self._effect_type(form)
+            case Field.CLAUSES:
+                head, items = split(form)
+                if head != "clauses":
+                    raise expected("(clauses ...)", form)
+                return tuple(map(self._handler_clause, items))
             case Field.BLOCK:
                 return self._block(form)
 
@@ -218,10 +277,13 @@ class _Reader:
                 return TupleType(tuple(map(self._type, items)))
             case _, ("list", [item, length]):
                 return ListType(self._type(item), terms.dim(length))
-            case _, ("fn", [parameters, result]):
-                return FunctionType(each(self._type, parameters), self._type(result))
-            case _, ("var", [name]):
-                return TypeVariable(terms.name(name))
+            case _, ("fn", [parameters, result, *rest]):
+                clauses = _Clauses(form, rest)
+                effects = self._bound(clauses)
+                clauses.end()
+                return FunctionType(each(self._type, parameters), self._type(result), effects)
+            case _, ("var", [name, *axes]):
+                return TypeVariable(terms.name(name), tuple(map(terms.dim, axes)))
             case _, ("cell", [content]):
                 return CellType(self._type(content))
             case List([element, *shape]), (head, _) if head not in ("list", "fn", "var", "cell"):

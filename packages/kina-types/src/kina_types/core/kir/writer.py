@@ -11,13 +11,24 @@ from kina_smt import And, Atom, Compare, Dim, Fact, Not, Or, Variable
 from kina_syntax import sexpr
 from kina_syntax.sexpr import SExpr, String, Symbol
 from kina_syntax.stack import deep_stack
+from kina_types.core import ops
 from kina_types.core.display import show
-from kina_types.core.ir import Block, Function, Generic, Kind, Module, Statement, Value
-from kina_types.core.kir.grammar import ATOMS, INTEGER, NOTHING, OPERATIONS, SUFFIX, VERSION, Field
+from kina_types.core.ir import Block, Effect, Function, Generic, Kind, Module, Operation, Statement, Value
+from kina_types.core.kir.grammar import (
+    ATOMS,
+    INTEGER,
+    NOTHING,
+    OPERATIONS,
+    SUFFIX,
+    VERSION,
+    Field,
+    attribute_count,
+)
 from kina_types.core.types import (
     Argument,
     CellType,
     DType,
+    EffectType,
     Element,
     ElementVariable,
     FunctionType,
@@ -39,9 +50,10 @@ _ATOMS = {kind: name for name, kind in ATOMS.items()}
 def write(module: Module) -> str:
     """Text that reads back as the same module, but for its spans."""
     writer = _Writer()
+    effects = [sexpr.show(writer.effect(effect)) for effect in module.effects]
     functions = [sexpr.show(writer.function(function)) for function in module.functions]
     structs = "\n".join(map(sexpr.show, writer.structs))
-    return "\n\n".join(filter(None, [f"(kir {VERSION})", structs, *functions])) + "\n"
+    return "\n\n".join(filter(None, [f"(kir {VERSION})", structs, *effects, *functions])) + "\n"
 
 
 class _Labels:
@@ -64,6 +76,33 @@ class _Writer:
         self._value_labels = _Labels()
         self._values: dict[Value, SExpr] = {}
 
+    def effect(self, effect: Effect) -> SExpr:
+        generics = _clause("generics", map(_generic, effect.generics))
+        return _form("effect", _name(effect.name), *generics, *map(self._operation, effect.operations))
+
+    def _operation(self, operation: Operation) -> SExpr:
+        return _form(
+            "operation",
+            _name(operation.name),
+            *_clause("generics", map(_generic, operation.generics)),
+            *_clause("where", map(_fact, operation.facts)),
+            *_clause("parameters", map(self._type, operation.parameters)),
+            _form("result", self._type(operation.result)),
+        )
+
+    def _effect_type(self, effect: EffectType) -> SExpr:
+        name = _name(effect.name)
+        return _list([name, *map(self._argument, effect.arguments)]) if effect.arguments else name
+
+    def _bound(self, effects: tuple[EffectType, ...] | None) -> list[SExpr]:
+        return [] if effects is None else [_form("with", *map(self._effect_type, effects))]
+
+    def _handler_clause(self, clause: ops.Clause) -> SExpr:
+        generics = _list(map(_name, clause.generics))
+        return _list(
+            [self._effect_type(clause.effect), _name(clause.operation), generics, self._block(clause.body)]
+        )
+
     def function(self, function: Function) -> SExpr:
         self._value_labels, self._values = _Labels(), {}
         parameters = list(map(self._declaration, function.body.parameters))
@@ -80,6 +119,7 @@ class _Writer:
             *_clause("binds", map(_name, function.binds)),
             *_clause("promises", map(_fact, function.promises)),
             *_clause("results", map(self._type, function.result_types)),
+            *self._bound(function.effects),
             *self._body(function.body),
         )
 
@@ -100,7 +140,7 @@ class _Writer:
         results = _list(map(self._declaration, statement.results))
         held = [getattr(statement.op, field.name) for field in fields(statement.op)]
         forms = list(map(self._field, sorts, held))
-        attributes = len(sorts) - sorts.count(Field.BLOCK)
+        attributes = attribute_count(sorts)
         return _form(
             "let",
             results,
@@ -126,6 +166,8 @@ class _Writer:
                 return _name(held)
             case Field.TEXT:
                 return String(held)
+            case Field.TEXTS:
+                return _list(map(String, held))
             case Field.DIM:
                 return _dim(held)
             case Field.DIMS:
@@ -134,6 +176,10 @@ class _Writer:
                 return _word(None) if held is None else _fact(held)
             case Field.ARGUMENTS:
                 return _list(map(self._argument, held))
+            case Field.EFFECT:
+                return self._effect_type(held)
+            case Field.CLAUSES:
+                return _form("clauses", *map(self._handler_clause, held))
             case Field.BLOCK:
                 return self._block(held)
 
@@ -155,10 +201,12 @@ class _Writer:
                 return self._structs.get(type_) or self._struct(type_)
             case ListType(item, length):
                 return _form("list", self._type(item), _dim(length))
-            case FunctionType(parameters, result):
-                return _form("fn", _list(map(self._type, parameters)), self._type(result))
-            case TypeVariable(name):
-                return _form("var", _name(name))
+            case FunctionType(parameters, result, effects):
+                return _form(
+                    "fn", _list(map(self._type, parameters)), self._type(result), *self._bound(effects)
+                )
+            case TypeVariable(name, axes):
+                return _form("var", _name(name), *map(_dim, axes))
             case CellType(content):
                 return _form("cell", self._type(content))
 

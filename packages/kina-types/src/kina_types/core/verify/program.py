@@ -11,12 +11,12 @@ from kina_syntax import Diagnostic, Span
 from kina_syntax.stack import deep_stack
 from kina_types.core import ops
 from kina_types.core.display import show
+from kina_types.core.effects import BUILT_IN, faults
 from kina_types.core.facts import in_range
 from kina_types.core.ir import NOWHERE, Block, Function, Kind, Module, Statement, Value
-from kina_types.core.kinds import has_kind
 from kina_types.core.substitute import Substitution
 from kina_types.core.types import DType, FunctionType, Index, TensorType, Type
-from kina_types.core.verify import structures, tensors
+from kina_types.core.verify import effects, structures, tensors
 from kina_types.core.verify.scope import MISNAMED, NOT_FLAT, UNDECIDED, Rejected, Scope, count, need
 from kina_types.core.walk import nested
 
@@ -27,25 +27,31 @@ _BOOL, _I64 = TensorType(DType.BOOL, ()), TensorType(DType.I64, ())
 def verify(module: Module, solver: Solver | None = None, flat: bool = False) -> list[Diagnostic]:
     """The errors of a module of typed core or, if `flat`, of flat core."""
     functions = {function.name: function for function in reversed(module.functions)}
-    scope = Scope(solver or Solver())
+    scope = Scope(solver or Solver(), {effect.name: effect for effect in reversed(module.effects)} | BUILT_IN)
     diagnostics: list[Diagnostic] = []
+    for effect in module.effects:
+        verifier = _Verifier(functions, effect.name, effect.span)
+        with verifier.rule("T-Effect", effect.span):
+            effects.declaration(scope, effect)
+        diagnostics += verifier.diagnostics
     for function in module.functions:
-        verifier = _Verifier(functions, function)
+        verifier = _Verifier(functions, function.name, function.span)
         with verifier.rule("T-Function", function.span):
             need(functions[function.name] is function, "an earlier function has this name", MISNAMED)
-            verifier.function(scope)
+            verifier.function(scope, function)
         if flat:
-            verifier.flatness()
+            verifier.flatness(function)
         diagnostics += verifier.diagnostics
-    return diagnostics
+    # Rows are inferred of what is well typed. Flat core has no handler, closure or bound.
+    return diagnostics if diagnostics or flat else faults(module, scope.solver)
 
 
 class _Verifier:
-    """Checks one function. Each statement declares its results, so checking goes on after an error."""
+    """Checks one declaration. Each statement declares its results, so checking goes on after an error."""
 
-    def __init__(self, functions: Mapping[str, Function], function: Function) -> None:
+    def __init__(self, functions: Mapping[str, Function], name: str, span: Span | None) -> None:
         self._functions = functions
-        self._function = function
+        self._name, self._span = name, span
         self._defined: set[Value] = set()
         self._visible: dict[Value, None] = {}
         self.diagnostics: list[Diagnostic] = []
@@ -65,19 +71,17 @@ class _Verifier:
             Diagnostic(
                 "error",
                 rejected.code,
-                f"{self._function.name} breaks the rule {rule} of core",
-                span or self._function.span or NOWHERE,
+                f"{self._name} breaks the rule {rule} of core",
+                span or self._span or NOWHERE,
                 rejected.why,
                 (f"it does not with {sizes}",) if sizes else (),
                 counterexample=rejected.counterexample,
             )
         )
 
-    def function(self, scope: Scope) -> None:
-        function = self._function
-        for generic in function.generics:
-            scope = scope.bind([generic.name], generic.kind)
-        scope = scope.given(function.facts)
+    def function(self, scope: Scope, function: Function) -> None:
+        scope = scope.declare(function.generics).given(function.facts)
+        scope.bound(function.effects)
         for generic in function.generics:
             if generic.default is not None:
                 need(generic.kind is Kind.DIM, f"{generic.name} is not a dimension, so it has no default")
@@ -98,9 +102,8 @@ class _Verifier:
             self._define([parameter])
         self._body(scope, function.body, function.result_types, function.binds, function.promises)
 
-    def flatness(self) -> None:
+    def flatness(self, function: Function) -> None:
         """T-Flat. Where every generic is a dimension, a well-formed tensor has no pack or generic element."""
-        function = self._function
         names = [generic.name for generic in function.generics]
         with self.rule("T-Flat", function.span):
             need(
@@ -214,6 +217,11 @@ class _Verifier:
             case ops.Require(fact, _):
                 scope.supply(operands, [_BOOL] if fact is None else [], "operands")
                 count(types, 0, "results")
+            case ops.Print(pieces):
+                count(pieces, len(operands) + 1, "pieces of text")
+                count(types, 0, "results")
+                for operand in operands:
+                    _tensor(operand.type)
             case ops.If(fact, then, otherwise):
                 scope.supply(operands, [_BOOL] if fact is None else [], "operands")
                 for block, known in ((then, fact), (otherwise, fact and Not(fact))):
@@ -240,6 +248,14 @@ class _Verifier:
                 count(operands, 2, "operands")
                 count(types, 0, "results")
                 scope.subtype(operands[1].type, structures.content(operands[0].type))
+            case ops.Perform():
+                effects.perform(scope, op, operands, _only_result(statement, None))
+            case ops.Handle():
+                effects.handle(scope, op, _only_result(statement, 0), self._block)
+            case ops.Resume():
+                effects.resume(scope, op, operands, _only_result(statement, None))
+            case _ if isinstance(op, ops.Transformation):
+                _finds(scope, statement, effects.transformation(scope, op, operands), [])
             case _ if type(op) in structures.RULES:
                 structural, arity = structures.RULES[type(op)]
                 structural(scope, op, operands, _only_result(statement, arity))
@@ -251,12 +267,8 @@ class _Verifier:
     def _call(self, scope: Scope, op: ops.Call, statement: Statement) -> None:
         need(op.function in self._functions, f"there is no function {op.function}", MISNAMED)
         callee = self._functions[op.function]
-        count(op.arguments, len(callee.generics), "generic arguments")
+        scope.instantiate(callee.generics, op.arguments)
         count(statement.binds, len(callee.binds), "dimensions bound")
-        for generic, argument in zip(callee.generics, op.arguments, strict=True):
-            fits = has_kind(argument, generic.kind, scope.kinds)
-            need(fits, f"{generic.name} must be a {generic.kind.value}, and {show(argument)} is not")
-            scope.argument(argument)
         names = (*(generic.name for generic in callee.generics), *callee.binds)
         given = Substitution(dict(zip(names, (*op.arguments, *map(Dim.var, statement.binds)), strict=True)))
         scope.prove_all(map(given.fact, callee.facts), f"{callee.name} is called")

@@ -8,14 +8,17 @@ from dataclasses import dataclass, field, replace
 from kina_smt import And, Compare, Dim, Fact, Not, Or, Refuted, Solver, Timeout
 from kina_types.core.display import show
 from kina_types.core.facts import at_least, divisors
-from kina_types.core.ir import Kind, Value
+from kina_types.core.ir import Effect, Generic, Kind, Value
+from kina_types.core.kinds import has_kind
 from kina_types.core.substitute import components
 from kina_types.core.subtyping import Conditions, same_shape, subelement, subtype
 from kina_types.core.types import (
     Argument,
     CellType,
+    EffectType,
     Element,
     ElementVariable,
+    FunctionType,
     Pack,
     Shape,
     StructType,
@@ -46,7 +49,11 @@ def count(things: Sequence[object], expected: int, noun: str) -> None:
 
 @dataclass(frozen=True)
 class Scope:
+    """`resumption` is the type of `Resume` in the nearest clause."""
+
     solver: Solver
+    effects: Mapping[str, Effect] = field(default_factory=dict)
+    resumption: FunctionType | None = None
     kinds: Mapping[str, Kind] = field(default_factory=dict)
     facts: tuple[Fact, ...] = ()
     _well_formed: set[Argument] = field(default_factory=set, init=False)
@@ -58,6 +65,12 @@ class Scope:
             need(name not in kinds, f"{name} is already in scope", MISNAMED)
             kinds[name] = kind
         return self if len(kinds) == len(self.kinds) else replace(self, kinds=kinds)
+
+    def declare(self, generics: Iterable[Generic]) -> Scope:
+        scope = self
+        for generic in generics:
+            scope = scope.bind([generic.name], generic.kind)
+        return scope
 
     def assume(self, facts: Sequence[Fact]) -> Scope:
         return replace(self, facts=(*self.facts, *facts)) if facts else self
@@ -119,13 +132,35 @@ class Scope:
                     self._name(name, Kind.PACK)
                 case ElementVariable(name):
                     self._name(name, Kind.FLOAT)
-                case TypeVariable(name):
+                case TypeVariable(name, ()):
                     self._name(name, Kind.TREE, Kind.TYPE)
+                case TypeVariable(name):
+                    self._name(name, Kind.TREE)
+                case FunctionType(_, _, effects):
+                    self.bound(effects)
                 case StructType(name, _, fields):
                     need(len(dict(fields)) == len(fields), f"{name} has two fields of one name", MISNAMED)
                 case CellType():
                     raise Rejected("only `new-cell` gives a cell, and only `load` and `store` take one")
         self._well_formed.add(argument)
+
+    def instantiate(self, generics: Sequence[Generic], arguments: Sequence[Argument]) -> None:
+        """There is a well-formed argument of each generic's kind."""
+        count(arguments, len(generics), "generic arguments")
+        for generic, argument in zip(generics, arguments, strict=True):
+            fits = has_kind(argument, generic.kind, self.kinds)
+            need(fits, f"{generic.name} must be a {generic.kind.value}, and {show(argument)} is not")
+            self.argument(argument)
+
+    def effect(self, effect: EffectType) -> Effect:
+        """W-Effect. Gives the declaration."""
+        need(effect.name in self.effects, f"there is no effect {effect.name}", MISNAMED)
+        self.instantiate(self.effects[effect.name].generics, effect.arguments)
+        return self.effects[effect.name]
+
+    def bound(self, effects: Sequence[EffectType] | None) -> None:
+        names = [self.effect(effect).name for effect in effects or ()]
+        need(len(set(names)) == len(names), "an effect is listed twice", MISNAMED)
 
     def given(self, facts: Sequence[Fact]) -> Scope:
         """This scope with more facts, which must be well formed."""
