@@ -128,3 +128,18 @@ def test_compiled(name):
     expected = interpret(flat(SOURCE, f"all_{name}"), {"B": 9, "R": 4, "C": 3}, arguments)
     for result, wanted in zip(results if isinstance(results, tuple) else [results], expected, strict=True):
         assert_close(result, wanted, 1e-10)
+
+
+def test_structs_and_recursion_through_vmap():
+    source = """
+    struct Pair[N] { w: f32[N], more: List[f32[N], 2] }
+    fn pairs[B, N](x: f32[B, N]) {
+      vmap(fn(p) { p.w + p.more[1] })(vmap(fn(v) { Pair(w = v, more = [v, -3 * v]) })(x))
+    }
+    fn tree[N](x: f32[N], n: i64) -> f32[N] {
+      if n == 0 { x } else { vmap(fn(e) { sum(tree(x * e, n - 1)) })(x) }
+    }
+    """
+    module, x = loads(source, backend="interpreter"), np.float32([[1, 2], [3, 4]])
+    assert_close(module.pairs(x), -2 * x)
+    assert_close(module.tree(x[0], 2), 9 * x[0] ** 2)

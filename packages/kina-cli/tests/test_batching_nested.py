@@ -104,8 +104,10 @@ PROGRAMS = {
         True,
     ),
     "grad_in_penalty": (
-        "let loss = fn(u: f64[N, N]) { sum(sin(MAP(fn(v) { penalize(sum(u @ v)); u @ v }, x))) }\n"
-        "grad(fn(z) { let (g, extra) = penalties(fn() { grad(loss)(z) }); extra + sum(g * g) })(w)",
+        (
+            "let loss = fn(u: f64[N, N]) { sum(sin(MAP(fn(v) { penalize(sum(u @ v)); u @ v }, x))) }\n"
+            "grad(fn(z) { let (g, extra) = penalties(fn() { grad(loss)(z) }); extra + sum(g * g) })(w)"
+        ),
         False,
     ),
     "stopped": ("grad(fn(u) { sum(MAP(fn(v) { stop_gradient(u @ v) * (u @ v) }, x)) })(w)", True),

@@ -6,9 +6,11 @@ import sys
 import ml_dtypes
 import numpy as np
 import pytest
+from build_support import build, call
 from cli_support import both_backends, every_backend, loads
 
 import kina
+import kina_runtime
 
 SHOW = "fn show[*A, T: Float](x: T[*A]) { print(x) }"
 
@@ -74,3 +76,13 @@ def test_an_error_of_stdout_stops_the_call(backend, monkeypatch):
         patch.setattr(sys, "stdout", Closed())
         with pytest.raises(BrokenPipeError):
             function()
+
+
+@pytest.mark.toolchain
+def test_a_library_writes_to_the_stdout_of_its_caller(tmp_path, capfd, monkeypatch):
+    path, x = build(tmp_path, 'fn show[N](x: f32[N]) { print("x is", x) }'), np.float32([0.1, 2])
+    capfd.readouterr()
+    monkeypatch.setattr(sys, "stdout", redirected := io.StringIO())
+    assert call(path, "show", [x], results=0) == []
+    kina_runtime.load(path).show(-x)
+    assert (capfd.readouterr().out, redirected.getvalue()) == ("x is [0.1, 2.0]\n", "x is [-0.1, -2.0]\n")

@@ -8,6 +8,9 @@ import pytest
 from cli_support import THROUGH_MLIR, assert_close, loads, python
 
 import kina
+from kina_ad import stage
+from kina_hw import host_target, lower
+from kina_types import check
 
 SOURCE = """
 import std.nn { dropout }
@@ -144,3 +147,9 @@ def test_dropout():
     assert not dropped(x, 1.0, True).any()
     with pytest.raises(kina.RunError, match="p <= 1"):
         dropped(x, 1.5, True)
+
+
+@pytest.mark.parametrize("body", ["x + normal([N, M])", "dropout(x * x) + x"])
+def test_a_draw_fuses_with_its_use(body):
+    module = check(SOURCE + f"fn main[N, M](x: f32[N, M]) {{ seeded(0, fn() {{ {body} }}) }}").module
+    assert lower(stage(module, "main").module, host_target()).kernel_count == 1

@@ -23,7 +23,7 @@ def module(name: str) -> ast.Module:
 
 
 def module_declaring(name: str) -> str | None:
-    for candidate in names():
+    for candidate in () if name.startswith("_") else names():
         declarations = module(candidate).declarations
         operations = (
             inner for each in declarations if isinstance(each, ast.Effect) for inner in each.operations
