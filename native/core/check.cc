@@ -191,7 +191,8 @@ struct Checker {
       const TensorType& type = table.at(table.arguments, node.left);
       report << "; `" << table.text(type.path) << "` must be " << table.text(type.text) << " and is ";
       write(arguments[node.left]);
-    } else if (node.op != Operator::kConstant && node.op != Operator::kDimension) {
+    } else if (node.op != Operator::kConstant && node.op != Operator::kDimension &&
+               node.op != Operator::kFresh) {
       write_sources(node.left);
       write_sources(node.right);
     }

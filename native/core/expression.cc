@@ -1,6 +1,7 @@
 #include "core/expression.h"
 
 #include "core/basics.h"
+#include "core/machine.h"
 
 namespace kina {
 namespace {
@@ -33,6 +34,7 @@ struct Evaluator {
       case Operator::kAtLeast: return value(node.left) >= value(node.right);
       case Operator::kAnd: return value(node.left) && value(node.right);
       case Operator::kOr: return value(node.left) || value(node.right);
+      case Operator::kFresh: return fresh_seed();
     }
     __builtin_unreachable();
   }
@@ -82,6 +84,7 @@ bool mentions(const Table& table, Expression expression, int64_t dimension) {
   const Node& node = table.at(table.nodes, expression);
   switch (node.op) {
     case Operator::kConstant:
+    case Operator::kFresh:
     case Operator::kExtent: return false;
     case Operator::kDimension: return node.left == dimension;
     default: return mentions(table, node.left, dimension) || mentions(table, node.right, dimension);

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "core/basics.h"
@@ -164,6 +165,22 @@ uint64_t stack_limit() {
   if (here <= stack.bottom || here > stack.top) return here - kForeign;
   const uint64_t size = min(stack.top - stack.bottom, kDeepest);
   return stack.top - size + min(kMargin, size / 2);
+}
+
+int64_t fresh_seed() {
+  static uint64_t calls = 0;
+  timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  // The count tells apart calls in one tick, the process a forked child, and the address two libraries.
+  const uint64_t parts[] = {static_cast<uint64_t>(now.tv_sec), static_cast<uint64_t>(now.tv_nsec),
+                            __atomic_fetch_add(&calls, 1, __ATOMIC_RELAXED), static_cast<uint64_t>(getpid()),
+                            reinterpret_cast<uintptr_t>(&calls)};
+  uint64_t seed = 0;
+  for (const uint64_t part : parts) {
+    seed = (seed ^ part) * 0x9e3779b97f4a7c15;
+    seed ^= seed >> 32;
+  }
+  return static_cast<int64_t>(seed >> 1);
 }
 
 int64_t parse_bytes(const char* text) {

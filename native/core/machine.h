@@ -32,6 +32,9 @@ bool system_can_back(int64_t bytes, int64_t held);
 // The lowest address that the calling thread's stack can safely reach.
 uint64_t stack_limit();
 
+// A natural number that other calls, in this process or another, are most unlikely to get. It is no secret.
+int64_t fresh_seed();
+
 // A positive number of bytes with an optional suffix K, M, G or T; 0 if the text is anything else.
 int64_t parse_bytes(const char* text);
 

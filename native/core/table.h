@@ -31,6 +31,7 @@ enum class Operator : int64_t {
   kAtLeast,
   kAnd,
   kOr,
+  kFresh,  // another natural number at each call; `left` and `right` are unused
 };
 
 // A position in Table::nodes, or kNoExpression.

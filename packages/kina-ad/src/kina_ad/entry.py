@@ -8,6 +8,7 @@ from typing import TypeVar
 from kina_ad import errors
 from kina_ad.cleanup import clean
 from kina_ad.evaluator import Evaluator
+from kina_ad.handling_random import SEED, call_seeded, entry_points
 from kina_ad.machine import Computation, Handle, run
 from kina_ad.recursion import signature_of
 from kina_ad.regions import Context, Finished, Names, Region
@@ -40,10 +41,11 @@ def stage(module: Module, name: str, specialisation: Specialisation | None = Non
 
 
 def _stage(module: Module, function: Function, specialisation: Specialisation) -> Staged:
+    public = entry_points(module)[function.name]
     substitution = Substitution(
-        {each.name: _argument(function, each, specialisation) for each in function.generics}
+        {each.name: _argument(function, each, specialisation) for each in public.generics}
     )
-    generics = _open_generics(function, substitution)
+    generics = _open_generics(public, substitution)
     facts = tuple(map(substitution.fact, function.facts))
     context = Context(Region(Names(generic.name for generic in generics), facts))
     evaluator = Evaluator(module, function.name, context)
@@ -69,6 +71,8 @@ def _stage(module: Module, function: Function, specialisation: Specialisation) -
             if parameter not in values:
                 (values[parameter],), _ = yield from evaluator.block(defaults[parameter.name], environment)
         every = [values[parameter] for parameter in function.body.parameters]
+        if public is not function:
+            return (yield from call_seeded(evaluator, context, module, function, substitution, every))
         return (yield from evaluator.call(function, substitution, every, None, function.span))
 
     def handled() -> Computation[Finished]:
@@ -90,9 +94,8 @@ def _stage(module: Module, function: Function, specialisation: Specialisation) -
         doc=function.doc,
     )
     flat = Module(tuple(map(clean, (entry, *evaluator.specialiser.functions))))
-    return Staged(
-        flat, parameters, signature.types[0] if len(signature.types) == 1 else TupleType(signature.types)
-    )
+    result = signature.types[0] if len(signature.types) == 1 else TupleType(signature.types)
+    return Staged(flat, parameters, result, None if public is function else SEED)
 
 
 def _argument(function: Function, generic: Generic, specialisation: Specialisation) -> Argument:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from kina_syntax import Diagnostic, Span
 from kina_types.core import ops
+from kina_types.core.effects import RANDOM
 from kina_types.core.ir import NOWHERE, Statement
 
 
@@ -83,12 +84,15 @@ def too_complex(why: str) -> Refusal:
 
 def unhandled(effect: str, operation: str) -> Refusal:
     help = "put a `handle` around one of these calls; an entry point may leave only Io and Random unhandled"
+    if effect == RANDOM:
+        help = "call `seeded(seed, fn() { ... })` of std.random, as a function with a `seed` of its own must"
     return Refusal("K3500", f"nothing handles the effect {effect}", f"this performs `{operation}`", help)
 
 
-def second_resume(why: str) -> Refusal:
-    help = "a clause resumes at most once; to choose how, resume on each side of one `if`"
-    return Refusal("K3510", "this may be a second `resume`", why, help)
+def misplaced_resume() -> Refusal:
+    why = "it may be the clause's second, or it is inside more than branches"
+    help = "a clause resumes at most once, in its own body or on each side of an `if` there"
+    return Refusal("K3510", "this `resume` cannot be compiled", why, help)
 
 
 def unbounded_wait(place: str, resume: Span | None) -> StageError:
@@ -102,18 +106,13 @@ def unsaveable(why: str, resume: Span | None) -> StageError:
     return Refusal("K3530", "the work after this `resume` cannot be compiled", why, help).at(resume)
 
 
-def resume_under_handler() -> Refusal:
-    help = "put the inner `handle` around the outer one, or finish it before `resume`"
-    return Refusal("K3540", "this `resume` cannot be compiled", "it is inside a `handle` of its clause", help)
-
-
 def unsized_exit(type_: str) -> Refusal:
     why = f"it gives a {type_}, whose shape makes sense only if it is not left"
     help = "name the extent itself, as in `f32[?K]`"
-    return Refusal("K3550", "a handler cannot leave this early", why, help)
+    return Refusal("K3540", "a handler cannot leave this early", why, help)
 
 
 def hidden_operation(operation: str) -> Refusal:
     why = f"a function in a `var` performs `{operation}`, for both a recursive function and a clause"
     help = "give the clause and the recursive function a `let` each"
-    return Refusal("K3560", "this operation cannot be compiled", why, help)
+    return Refusal("K3550", "this operation cannot be compiled", why, help)

@@ -176,7 +176,7 @@ class Evaluator:
             case ops.Perform():
                 return (yield from handling.perform(context, statement, operands, substitution, span))
             case ops.Resume():
-                raise errors.second_resume("the clause may have resumed already")
+                raise errors.misplaced_resume()
             case ops.Vmap():
                 staged = self.specialiser.functions
                 return (yield from vmap(context, self._apply, staged, statement, environment, span))

@@ -15,7 +15,7 @@ from kina_ad import errors
 from kina_ad.branches import branch, settle
 from kina_ad.exits import Exit, Left, Unreachable
 from kina_ad.handling_afterwards import Afterwards
-from kina_ad.handling_clauses import Point, always_resumes, check_resumes, is_last, may_resume
+from kina_ad.handling_clauses import Point, always_resumes, is_last, may_resume
 from kina_ad.machine import Computation, Continuation, Effect, Handle, Handlers, Resume
 from kina_ad.regions import Context, placeholder
 from kina_ad.relaxing import relax, restate, restore
@@ -24,7 +24,9 @@ from kina_ad.values import Condition, Environment, Outcome, Signature, Static, c
 from kina_smt import Compare, Dim, Fact, Not
 from kina_syntax import Span
 from kina_types.core import ir, ops
+from kina_types.core.effects import operation_type
 from kina_types.core.ir import Statement, Value
+from kina_types.core.kinds import own_argument
 from kina_types.core.substitute import Substitution, components
 from kina_types.core.types import Argument, DType, EffectType, TensorType, Type
 from kina_types.core.walk import free_values
@@ -155,8 +157,6 @@ def handle(
 ) -> Computation[Outcome]:
     op = statement.op
     assert isinstance(op, ops.Handle)
-    for clause in op.clauses:
-        check_resumes(clause.body)
     type_ = environment.substitution.type(statement.results[0].type)
     exit = None
     if not all(always_resumes(clause.body) for clause in op.clauses):
@@ -239,9 +239,8 @@ def _after_branch(side: Point, environment: Environment) -> Environment:
 def _facts(effect: ir.Effect, clause: ops.Clause) -> Iterable[Fact]:
     """The `where` facts of a clause's operation, in the clause's names."""
     declared = next(each for each in effect.operations if each.name == clause.operation)
-    names = (generic.name for generic in (*effect.generics, *declared.generics))
-    arguments = (*clause.effect.arguments, *map(Dim.var, clause.generics))
-    return map(Substitution(dict(zip(names, arguments, strict=True))).fact, declared.facts)
+    own = (replace(each, name=name) for each, name in zip(declared.generics, clause.generics, strict=True))
+    return operation_type(effect, declared, (*clause.effect.arguments, *map(own_argument, own)))[1]
 
 
 def _dims(arguments: Iterable[Argument]) -> list[Dim]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from kina_ad import errors
 from kina_types.core import ops
 from kina_types.core.ir import Block, Function, Statement, Value
 from kina_types.core.types import TupleType
@@ -62,22 +61,6 @@ def is_last(resume: Point) -> bool:
     if resume.following.position < len(resume.block.statements) or resume.block.results != (result,):
         return False
     return resume.outer is None or (len(resume.outer.statement.results) == 1 and is_last(resume.outer))
-
-
-def check_resumes(block: Block, inside: ops.Op | None = None) -> None:
-    """Refuses a clause with a `Resume` that is inside anything but branches."""
-    for statement in block.statements:
-        match op := statement.op:
-            case ops.Resume() if isinstance(inside, ops.Handle):
-                raise errors.resume_under_handler().at(statement.span)
-            case ops.Resume() if inside:
-                raise errors.second_resume("a loop or a function may run it again").at(statement.span)
-            case ops.Handle(body, _, returns):
-                check_resumes(body, inside or op)
-                check_resumes(returns, inside or op)
-            case _:
-                for inner in blocks_of(op):
-                    check_resumes(inner, inside if isinstance(op, ops.If) else op)
 
 
 def effects_named(blocks: Iterable[Block], functions: Mapping[str, Function]) -> set[str]:

@@ -37,6 +37,8 @@ class Staged:
     module: Module
     parameters: tuple[tuple[str, Type], ...]
     result: Type
+    # The generic that is the seed of its random numbers, if it has such a one.
+    seed: str | None = None
 
 
 def static_dimensions(function: Function) -> frozenset[str]:

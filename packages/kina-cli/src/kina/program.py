@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kina.errors import CompileError, whole_file
+from kina_ad import entry_points
 from kina_syntax import Source, Span
 from kina_types import Checked
 from kina_types.core import ir
@@ -21,7 +22,7 @@ class Program:
     @cached_property
     def functions(self) -> dict[str, ir.Function]:
         """The possible entry points. Imported functions have qualified names, and are not among them."""
-        return {function.name: function for function in self.module.functions if "." not in function.name}
+        return {name: function for name, function in entry_points(self.module).items() if "." not in name}
 
     def place_of(self, name: str) -> Span:
         return self.functions[name].span or whole_file(self.sources[0].name)

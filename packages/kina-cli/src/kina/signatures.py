@@ -47,6 +47,8 @@ def describe(name: str, staged: Staged, sizes: Mapping[str, int], given: Collect
             else _expression(default, {}),
             keyword="." not in each,
         )
+    if staged.seed in dimensions:
+        dimensions[staged.seed] = rt.Dimension(staged.seed, default=rt.Fresh())
     return rt.Signature(
         name,
         tuple(rt.Parameter(parameter, _tree(type_, None)) for parameter, type_ in staged.parameters),

@@ -13,6 +13,7 @@ __all__ = [
     "Extent",
     "Fact",
     "Failure",
+    "Fresh",
     "List",
     "Operation",
     "Operator",
@@ -49,8 +50,13 @@ class Operation:
     right: Expression
 
 
+@dataclass(frozen=True, slots=True)
+class Fresh:
+    """Another natural number at each call: the default of a seed."""
+
+
 # A string is the name of a dimension.
-Expression: TypeAlias = int | str | Extent | Operation
+Expression: TypeAlias = int | str | Extent | Operation | Fresh
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,6 +186,7 @@ _RECORDS: dict[str, type] = {
     for record in (
         Extent,
         Operation,
+        Fresh,
         Tensor,
         Tuple,
         List,

@@ -12,6 +12,7 @@ from kina_runtime.signature import (
     Dimension,
     Expression,
     Extent,
+    Fresh,
     Operation,
     Operator,
     Signature,
@@ -22,7 +23,7 @@ from kina_runtime.signature import (
 _VERSION = 1
 _HEADER_BYTES = 16 * 8
 _NO_EXPRESSION = -1
-_OPERATORS = ("constant", "dimension", "extent", *get_args(Operator))
+_OPERATORS = ("constant", "dimension", "extent", *get_args(Operator), "fresh")
 
 
 def encode(signature: Signature) -> bytes:
@@ -146,6 +147,8 @@ class _Writer:
                 return self._intern("dimension", self._positions[expression], 0)
             case Extent(tensor, axis) if self._has_axis(tensor, axis):
                 return self._intern("extent", tensor, axis)
+            case Fresh():
+                return self._intern("fresh", 0, 0)
             case Operation(operator, left, right):
                 return self._intern(operator, self._node(left), self._node(right))
         raise ValueError(f"the signature has no {expression!r}")

@@ -12,8 +12,10 @@ from kina_types.checker.codes import Code
 from kina_types.checker.scope import suggestion
 from kina_types.checker.terms import FAILED, Declared, EffectName, Term
 from kina_types.checker.units import Item, Run, Unit
-from kina_types.core.effects import BUILT_IN, faults
+from kina_types.core import ops
+from kina_types.core.effects import BUILT_IN, RANDOM, faults
 from kina_types.core.ir import Module
+from kina_types.core.walk import nested
 
 _DEEPEST_IMPORT = 100
 _UNREADABLE = "K1000"
@@ -29,10 +31,11 @@ def check_program(
     for unit in loader.own_units:
         for item in _innermost_first(unit):
             declarations.check(item)
-    # Only the functions of std that the program reaches are checked.
-    while waiting := [item for item in run.needed if "body" not in item.finished]:
-        for item in waiting:
-            declarations.check(item)
+    _check_needed(run)
+    if any(map(_draws, (*run.needed, *loader.own_units[-1].items.values()))):
+        # Staging puts this handler around an entry point that leaves Random unhandled.
+        run.needed[run.library("std.random").items["seeded"]] = None
+        _check_needed(run)
     own = (item for item in loader.own_units[-1].items.values() if isinstance(item.node, ast.Function))
     functions = tuple(item.function for item in dict.fromkeys([*own, *run.needed]) if item.function)
     declared = tuple(filter(None, map(effects.in_core, list(run.effects.values()))))
@@ -47,6 +50,18 @@ def check_program(
     if any(diagnostic.severity == "error" for diagnostic in diagnostics):
         return diagnostics, None, tuple(loader.sources)
     return diagnostics, Module(functions, declared), tuple(loader.sources)
+
+
+def _check_needed(run: Run) -> None:
+    """Only the functions of std that the program reaches are checked."""
+    while waiting := [item for item in run.needed if "body" not in item.finished]:
+        for item in waiting:
+            declarations.check(item)
+
+
+def _draws(item: Item) -> bool:
+    every = (statement.op for statement in nested(item.function.body)) if item.function else ()
+    return any(isinstance(op, ops.Perform) and op.effect.name == RANDOM for op in every)
 
 
 def _innermost_first(unit: Unit) -> Iterator[Item]:
@@ -145,13 +160,13 @@ class _Loader:
     def _member(self, unit: Unit, node: ast.Import, name: ast.Name) -> Term:
         if name.name in unit.effects:
             return EffectName(unit.effects[name.name])
-        if name.name in unit.items:
+        # What std keeps to itself starts with an underscore.
+        offered = [each for each in unit.items if node.path[0] != "std" or not each.startswith("_")]
+        if name.name in offered:
             return unit.names[name.name]
         if name.name not in unit.broken:
             title = f"{'.'.join(node.path)} declares nothing named `{name.name}`"
-            self._error(
-                Code.NOT_DECLARED, title, name.span, suggestion(name.name, [*unit.items, *unit.effects])
-            )
+            self._error(Code.NOT_DECLARED, title, name.span, suggestion(name.name, [*offered, *unit.effects]))
         return FAILED
 
     def _import(self, node: ast.Import, directory: Path, prefix: str) -> Unit | None:
