@@ -7,17 +7,28 @@ from functools import partial
 from typing import NoReturn
 
 from kina_syntax import ast
-from kina_types.checker import conversion, declarations, effects, expressions, statements, type_forms
+from kina_types.checker import conversion, declarations, effects, expressions, nodes, statements, type_forms
 from kina_types.checker.codes import Code
+from kina_types.checker.inference import Inference
 from kina_types.checker.scope import Body, RefusedError, Scope, suggestion
-from kina_types.checker.terms import DISCARDED, FAILED, UNIT, Builtin, Declared, Expected, Operand, plural
+from kina_types.checker.terms import (
+    DISCARDED,
+    FAILED,
+    UNIT,
+    Builtin,
+    Declared,
+    Expected,
+    Operand,
+    Variable,
+    plural,
+)
 from kina_types.checker.units import EffectItem, Item
 from kina_types.core import ops
 from kina_types.core.display import show
 from kina_types.core.effects import misplaced_resumes, operation_type, performed
 from kina_types.core.ir import Block, Effect, Function, Generic, Kind, Statement, Value
 from kina_types.core.kinds import own_argument
-from kina_types.core.types import EffectType, Type
+from kina_types.core.types import CellType, EffectType, Type
 
 
 def handle(scope: Scope, node: ast.Handle, expected: Expected | None) -> Value:
@@ -28,12 +39,18 @@ def handle(scope: Scope, node: ast.Handle, expected: Expected | None) -> Value:
     for extra in finals[1:]:
         scope.at(extra.span).refuse(Code.CLAUSES, "a handler has at most one `return` clause")
     operations = scope.attempt(lambda: _operations(scope, clauses, written))
-    expected = None if expected is DISCARDED or (expected and expected.binds) else expected
+    is_dropped = expected is DISCARDED and not any(map(_uses_the_answer, clauses))
+    if not is_dropped and (expected is DISCARDED or (expected and expected.binds)):
+        expected = None
 
     inner = scope.nested()
+    for clause, item in zip(clauses, operations or (), strict=False):
+        inner.expect(_suggested(scope, clause, item))
     inner.expect(written.values())
+    reported = len(scope.unit.run.diagnostics)
     value, type_ = _result(inner, node.body, None if finals else expected)
     body = inner.finish([value])
+    inner.body.doubtful |= len(scope.unit.run.diagnostics) > reported
 
     after, parameter = scope.nested(), Value("", type_)
     value = parameter
@@ -46,9 +63,10 @@ def handle(scope: Scope, node: ast.Handle, expected: Expected | None) -> Value:
         raise RefusedError
     handled = dict.fromkeys(item.effect for item in operations if item.effect)
     instances = {each: written.get(each.name) or _instance(scope, each, inner, body) for each in handled}
+    answer = DISCARDED if is_dropped else Expected(type_, "a clause gives the value of its `handle`, so it")
     checked = [
         scope.attempt(
-            partial(_clause, scope.at(clause.span), clause, item.effect, instances[item.effect], type_)
+            partial(_clause, scope.at(clause.span), clause, item.effect, instances[item.effect], answer)
         )
         for clause, item in zip(clauses, operations, strict=True)
         if item.effect
@@ -59,7 +77,10 @@ def handle(scope: Scope, node: ast.Handle, expected: Expected | None) -> Value:
 
 
 def _result(inner: Scope, node: ast.Expr, expected: Expected | None) -> tuple[Value, Type]:
-    """The value of the body or of the return clause, and its type outside."""
+    """The value of the body or of a clause, and its type outside."""
+    if expected is DISCARDED:
+        expressions.elaborate(inner, node, DISCARDED)
+        return inner.emit(ops.Build(), (), DISCARDED.type), DISCARDED.type
     if expected and expected.subject:
         return expressions.checked(inner, node, expected)[0], expected.type
     found = expressions.operand(inner, node, expected)
@@ -69,6 +90,44 @@ def _result(inner: Scope, node: ast.Expr, expected: Expected | None) -> tuple[Va
         help = "use the value inside what is handled, or give it a size that is known outside"
         inner.at(found.span).refuse(Code.CLAUSE_ESCAPE, title, f"this is {show(value.type)}", help)
     return value, value.type
+
+
+def _uses_the_answer(clause: ast.Clause) -> bool:
+    """Whether the value of a `resume` may be needed, other than as that of the clause."""
+
+    def dropped(node: ast.Node | None) -> int:
+        match node:
+            case ast.Call(ast.Name("resume")):
+                return 1
+            case ast.ExprStatement(value):
+                return dropped(value)
+            case ast.Block(inner):
+                return sum(map(dropped, inner))
+            case ast.If(_, then, otherwise):
+                return dropped(then) + dropped(otherwise)
+            case _:
+                return 0
+
+    names = [each.name for each in nodes.descendants(clause) if isinstance(each, ast.Name)]
+    return names.count("resume") > dropped(clause.body)
+
+
+def _suggested(scope: Scope, clause: ast.Clause, item: Item) -> list[EffectType]:
+    """The instance that a clause such as `get() => resume(state)` is for, if it is that plain."""
+    match clause:
+        case ast.Clause(_, (), (), ast.Call(ast.Name("resume"), (ast.Name(name),))):
+            term = scope.names.get(name)
+        case _:
+            return []
+    if isinstance(term, Variable) and isinstance(term.cell.type, CellType):
+        term = Value(name, term.cell.type.content)
+    signature = scope.attempt(lambda: declarations.signature(scope, item))
+    if not isinstance(term, Value) or not signature or not signature.result or not item.effect:
+        return []
+    inference = Inference(scope, signature.generics, {})
+    if not inference.match(signature.result, Operand(term, clause.span)) or inference.open:
+        return []
+    return [EffectType(item.effect.name, tuple(inference.solved[each.name] for each in item.effect.generics))]
 
 
 def _operations(scope: Scope, clauses: Sequence[ast.Clause], written: Mapping[str, EffectType]) -> list[Item]:
@@ -119,7 +178,7 @@ def _instance(scope: Scope, effect: EffectItem, inner: Scope, body: Block) -> Ef
     found = performed(generics, _statements_before(scope.body), body, function, declared)
     instance = next((each for each in found if each.name == effect.name), inner.body.effects.get(effect.name))
     if instance is None:
-        if scope.body.doubtful:
+        if inner.body.doubtful:
             raise RefusedError
         name = effect.header.node.name
         title = f"what is handled does not determine the generic arguments of {name}"
@@ -132,7 +191,7 @@ def _statements_before(body: Body | None) -> list[Statement]:
 
 
 def _clause(
-    scope: Scope, node: ast.Clause, item: EffectItem, instance: EffectType, answer: Type
+    scope: Scope, node: ast.Clause, item: EffectItem, instance: EffectType, answer: Expected
 ) -> ops.Clause:
     """The body is checked for any arguments of the operation's own generics."""
     effect = effects.in_core(item)
@@ -161,13 +220,12 @@ def _clause(
     inner.assume(*facts)
 
     inner.body.clause = inner.body
-    rule = partial(_resume, inner.body, node.name, type_.result, answer)
+    rule = partial(_resume, inner.body, node.name, type_.result, answer.type)
     inner.define("resume", Builtin("resume", ("value",), rule, optional=1))
     parameters = [Value("", each) for each in type_.parameters]
     for pattern, parameter in zip(node.parameters, parameters, strict=True):
         statements.bind(inner, pattern, Operand(parameter, pattern.span))
-    subject = f"the value of the clause for `{node.name}`, which is that of the whole `handle`,"
-    value, _ = expressions.checked(inner, node.body, Expected(answer, subject))
+    value, _ = _result(inner, node.body, answer)
     clause = ops.Clause(
         instance, node.name, tuple(each.name for each in generics), inner.finish([value], parameters)
     )
