@@ -207,3 +207,35 @@ def test_another_release_of_lark_computes_its_own_tables(monkeypatch):
     fresh = tables.load(None)
     assert fresh.source_path != "<deserialized>"
     assert sorted(map(str, fresh.rules)) == sorted(map(str, shipped.rules))
+
+
+@pytest.mark.parametrize(
+    ("text", "is_handler"),
+    [
+        ("handle(x)", False),
+        ("handle - 1", False),
+        ("if handle { handle[0] } else { with }", False),
+        ("handle (x) { e() => 1 }", True),
+        ("handle { x }\n{ e() => 1 }", True),
+        ("handle if c { x } else { y } { return y => y }", True),
+        ("handle handle { x } { d() => 0 } with A, B { e() => 1 }", True),
+    ],
+)
+def test_handle_is_a_keyword_where_clauses_follow(text, is_handler):
+    (statement,) = statements(text)
+    assert isinstance(statement.value, ast.Handle) == is_handler
+
+
+def test_where_a_list_of_effects_ends():
+    function = declaration(
+        "fn f(g: fn() -> T with A, B[N], h: List[fn() -> T with C, L])"
+        " -> fn() -> T with D where true with E {}"
+    )
+    first, second = (parameter.type for parameter in function.parameters)
+    owners = (first, second.items[0], function.result, function)
+    assert [[each.span.text for each in owner.effects] for owner in owners] == [
+        ["A", "B[N]"],
+        ["C"],
+        ["D"],
+        ["E"],
+    ]

@@ -130,9 +130,9 @@ class _Reader:
                     )
                 self.lengths.append((length, count))
                 self._parts([(str(position), item) for position in range(count)], parts, path)
-            case types.TypeVariable(name) if name not in self.structures:
+            case types.TypeVariable(name, batch) if name not in self.structures:
                 floats = self.generics[name].kind is Kind.TREE
-                self.structures[name] = self._structure(value, path, f"{name}.{path}", floats, 0)
+                self.structures[name] = self._structure(value, path, f"{name}.{path}", floats, len(batch))
             case types.FunctionType():
                 raise ArgumentError(
                     f"argument `{path}` of {self.function.name} is a function, which only Kina code can pass"
@@ -159,8 +159,10 @@ class _Reader:
         ):
             self.elements.setdefault(declared.element.name, DType(element))
 
-    def _structure(self, value: object, path: str, prefix: str, floats: bool, depth: int) -> types.Type:
-        """The type of a Tree or Type argument, with a dimension of its own for each axis of each leaf."""
+    def _structure(
+        self, value: object, path: str, prefix: str, floats: bool, batch: int, depth: int = 0
+    ) -> types.Type:
+        """The type of a Tree or Type, with a new dimension for each axis of a leaf but the first `batch`."""
         if depth > _MAX_NESTING:
             raise self.refusal(
                 path.partition(".")[0], "a nest of tensors", f"more than {_MAX_NESTING} levels"
@@ -168,7 +170,7 @@ class _Reader:
         parts = members(value)
         if parts is not None and not (isinstance(value, list) and _holds_numbers(value, depth)):
             fields = tuple(
-                (key, self._structure(part, f"{path}.{key}", f"{prefix}.{key}", floats, depth + 1))
+                (key, self._structure(part, f"{path}.{key}", f"{prefix}.{key}", floats, batch, depth + 1))
                 for key, part in parts.items()
             )
             if isinstance(value, tuple):
@@ -183,7 +185,7 @@ class _Reader:
                 path, "a float tensor" if floats else "one of Kina's element types", array.dtype
             )
         return types.TensorType(
-            DType(element), tuple(Dim.var(f"{prefix}.{axis}") for axis in range(array.ndim))
+            DType(element), tuple(Dim.var(f"{prefix}.{axis}") for axis in range(batch, array.ndim))
         )
 
     def find_ranks(self) -> None:

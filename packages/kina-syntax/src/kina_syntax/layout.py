@@ -138,7 +138,7 @@ def _starts_contract(tokens: list[Token], at: int) -> bool:
 
 
 def _starts_effects(tokens: list[Token], at: int, last: Token, stack: list[_Bracket]) -> bool:
-    """Whether the `with` before `at` is the keyword: it follows an operand, or the last fact and its comma."""
+    """Whether the `with` before `at` is the keyword: it follows an operand, or the comma of a fact."""
     if last.type == "_COMMA":
         return not stack and _type_at(tokens, at) == "NAME"
     return last.type in _OPERAND_ENDS

@@ -420,7 +420,7 @@ class _Pass:
         return flow + promised
 
     def _seal(self, type_: Type, flow: Flow) -> None:
-        """R-Seal: a function that passes through an operation is lost from sight, so no `with` means `Pure`."""
+        """R-Seal: what passes through an operation is lost from sight, so no `with` means `Pure`."""
         pending = [(self._here.type(type_), flow)] if flow else []
         while pending:
             whole, held = pending.pop()
