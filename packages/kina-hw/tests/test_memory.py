@@ -8,6 +8,9 @@ IN_PLACE = {
     "row from another": "for i in 1..N { y[i] = y[i - 1] + y[i] }",
     "swap": "for i in 1..N { let row = y[i]; y[i] = y[i - 1]; y[i - 1] = row }",
     "branch": "for i in 0..N { if x[i, 0] > 0.0 { y[i, 1] = 7.0 } }",
+    "swap in a branch": """for i in 1..N {
+        if x[i, 0] > 0.0 { let row = y[i]; y[i] = y[i - 1]; y[i - 1] = row } else { y[i] += 1.0 }
+    }""",
     "nested": "for i in 0..N { for j in 0..100 { y[i, j] = y[i, 99 - j] + 1.0 } }",
     "reduction of the row": "for i in 0..N { y[i] -= max(y[i]) }",
 }

@@ -10,6 +10,7 @@ from kina_hw.codegen.host import generate
 from kina_hw.plan.fusion import fuse
 from kina_hw.plan.memory import plan_memory
 from kina_hw.plan.merging import merge
+from kina_hw.strips import cut_into_strips
 from kina_hw.targets import Target
 from kina_hw.tile.ir import Program
 from kina_types.core.ir import Module
@@ -23,6 +24,7 @@ class Pass:
 
 
 PASSES = (
+    Pass("strip", "Compute a matrix between two contractions in strips.", lambda x, _: cut_into_strips(x)),
     Pass("fuse", "Gather tensor operations into kernels.", lambda module, _: fuse(module)),
     Pass("merge", "Join kernels that run over the same elements.", lambda plan, _: merge(plan)),
     Pass("plan-memory", "Reuse and release buffers.", lambda plan, _: plan_memory(plan)),

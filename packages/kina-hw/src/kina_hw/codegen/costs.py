@@ -6,7 +6,19 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from kina_hw.numerics.arithmetic import cost
-from kina_hw.plan.expressions import Apply, Expr, Fold, Loop, Nest, Position, Read, nodes, outer_folds, volume
+from kina_hw.plan.expressions import (
+    Apply,
+    Expr,
+    Fold,
+    Literal,
+    Loop,
+    Nest,
+    Position,
+    Read,
+    nodes,
+    outer_folds,
+    volume,
+)
 from kina_smt import Dim
 
 # A fold no longer than this cannot fill a vector.
@@ -14,7 +26,13 @@ _SHORT = 4
 
 
 def _own_cost(node: Expr) -> int:
-    return cost(node.function) if isinstance(node, Apply) else int(isinstance(node, Read | Fold))
+    match node:
+        case Apply(dtype, "floor_divide" | "remainder", (_, Literal())) if dtype.is_integer:
+            return cost("divide")  # A shift, or a multiplication by the reciprocal.
+        case Apply(_, function):
+            return cost(function)
+        case _:
+            return int(isinstance(node, Read | Fold))
 
 
 def iteration_cost(roots: Iterable[Expr], loop: Loop) -> int:

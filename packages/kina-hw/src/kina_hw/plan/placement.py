@@ -88,7 +88,7 @@ class _Placer:
         self.stored: set[ir.Value] = set()
         self.uses: dict[ir.Value, set[_Use]] = defaultdict(set)
         self.order: dict[ir.Statement, int] = {}
-        self.overwritten: dict[ir.Value, int] = {}
+        self.overwritten: dict[ir.Value, list[int]] = defaultdict(list)
         self.recomputed: dict[ir.Value, int] = {}
         self.epilogues: set[ir.Value] = set()
         self.users = Counter(value for each in nested(function.body) for value in set(each.operands))
@@ -104,9 +104,10 @@ class _Placer:
         if follows or is_tiled(statement):
             self.epilogues.update(statement.results)
         if isinstance(op, ops.Update | ops.Scatter):
-            self.overwritten[operands[0]] = order
+            self.overwritten[operands[0]].append(order)
         elif isinstance(op, ops.For | ops.While):
-            self.overwritten.update(dict.fromkeys(filter(is_buffer, operands), order))
+            for carried in filter(is_buffer, operands):
+                self.overwritten[carried].append(order)
         elif is_formula(statement) and not isinstance(op, (*_FOLDS, ops.Gather)):
             unknown = _MOST_RECOMPUTED + 1
             total = sum(self.recomputed.get(value, unknown) for value in operands if is_buffer(value))
@@ -189,7 +190,9 @@ class _Placer:
             return False
         # Reading an operand after it has been assigned to would force the assignment to copy all of it.
         last = max(use.site.order for use in uses)
-        if any(self.order[statement] < self.overwritten.get(x, last) < last for x in statement.operands):
+        if any(
+            self.order[statement] < when < last for x in statement.operands for when in self.overwritten[x]
+        ):
             return False
         if isinstance(op, VIEWS) or value in self.recomputed or _widens(statement):
             return True
