@@ -25,6 +25,11 @@ PROGRAMS = {
     "slices of slices": "if N >= 2 { let m = outer(x); m[1][0] * sum(flip(m)[1:][0]) } else { sum(x) }",
     "windows": "if N >= 2 { sum(sin(windows(outer(x), 0, 2, 2))) + sum(windows(x, 0, 2) ** 3) } else { 0 }",
     "lookups": "let i = as_index(iota(N) // 2, N); sum(outer(x)[i]) * sum(scatter_add(x, i, x * x) ** 2)",
+    "lookups in views": """
+        let i = as_index(iota(N) // 2, N)
+        var s = sum(sin(flip(transpose(outer(x)))[i]))
+        for k in 0..N { s += sum(outer(x)[:, k][i] * outer(x)[None, k:][0][:, i][0]) * outer(x)[k][i[k]] }
+        s""",
     "repeated writes": "var y = sin(x); y[as_index(iota(N) // 2, N)] = x * x; sum(y * y)",
     "sorting": "sum(cumsum(sort(sin(3 * x))) ** 2)",
     "softmax": "sum(softmax(outer(x)) * x) + sum(logsumexp(outer(x)))",
@@ -84,5 +89,10 @@ PROGRAMS = {
         for i in 0..N { h = pull(h) }
         sum(h)""",
     "derivative in a loop": "var h = x; for i in 0..2 { h -= grad(fn(a) { sum(sin(a * x)) })(h) }; sum(h)",
+    "checkpoint that assigns": """
+        var s = f64(0)
+        let y = checkpoint(fn(a) { s += sum(sin(exp(a))); exp(a) })(x)
+        s * sum(y)""",
+    "vmap of a while": "sum(vmap(grad(fn(a) { var t = a; while t < 3 { t += t * t }; t }))(x))",
     "vmap": "sum(vmap(fn(row) { grad(fn(a) { sum(cube(a) * wave(x)) })(row) })(1 + outer(x)))",
 }

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from kina_ad.derivatives.recomputation import with_blocks
-from kina_ad.derivatives.terms import Writer
+from kina_ad.derivatives.recomputation import fence, with_blocks
+from kina_ad.derivatives.terms import Term, Writer
 from kina_ad.marks import Argument, Bracket, Guarded, Ruled, Stop
 from kina_ad.regions import Names
 from kina_types.core import ops
@@ -27,9 +27,14 @@ def erase(block: Block) -> Block:
                     writer.add(Statement(ops.Map("cast"), (source,), (result,), statement.span))
             case Guarded(either=either):
                 left, right = map(writer.term, statement.operands)
-                zero = left.equals(0).apply("or", right.equals(0)) if either else left.equals(0)
+                zero = _is_zero(left).apply("or", _is_zero(right)) if either else _is_zero(left)
                 guarded = zero.select(0, left * right).value
                 writer.add(Statement(ops.Map("cast"), (guarded,), statement.results, statement.span))
             case _:
                 writer.add(with_blocks(statement, erase))
     return replace(block, statements=tuple(writer.statements))
+
+
+def _is_zero(term: Term) -> Term:
+    """Each guard has a test of its own, as one that two kernels shared would be stored."""
+    return term.writer.term(fence(term.writer, term.value)).equals(0)

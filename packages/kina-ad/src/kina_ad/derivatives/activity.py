@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
+from itertools import product
 
 from kina_ad.derivatives.rules import STEPS
 from kina_ad.derivatives.terms import is_float
@@ -28,19 +29,22 @@ def sources(statement: Statement, level: int) -> tuple[Value, ...]:
             return statement.operands
 
 
-def _flows(control: Statement, level: int) -> Iterator[tuple[Value, Value]]:
-    """Each pair of floats, in a statement or its blocks, of which the first passes a change to the second."""
-    for statement in nested(Block((), (control,), ())):
-        pairs: Iterable[tuple[Value, Value]]
+def _links(block: Block, used: Callable[[Statement], Iterable[Value]]) -> Iterator[tuple[Value, Value]]:
+    """Each pair of values, at any depth, of which the second is made from the first."""
+    for statement in nested(block):
         match statement.op:
             case ops.If(_, then, otherwise):
-                pairs = zip(then.results + otherwise.results, statement.results * 2, strict=True)
+                yield from zip(then.results + otherwise.results, statement.results * 2, strict=True)
             case ops.For(body=body) | ops.While(body=body):
                 starts = statement.operands + body.results + body.parameters
-                pairs = zip(starts, body.parameters * 2 + statement.results, strict=True)
+                yield from zip(starts, body.parameters * 2 + statement.results, strict=True)
             case _:
-                pairs = ((each, result) for each in sources(statement, level) for result in statement.results)
-        yield from (pair for pair in pairs if is_float(pair[0]) and is_float(pair[1]))
+                yield from product(used(statement), statement.results)
+
+
+def _flows(control: Statement, level: int) -> Iterator[tuple[Value, Value]]:
+    links = _links(Block((), (control,), ()), lambda statement: sources(statement, level))
+    return (pair for pair in links if is_float(pair[0]) and is_float(pair[1]))
 
 
 def _reach(pairs: Iterable[tuple[Value, Value]], start: Container[Value]) -> set[Value]:
@@ -64,3 +68,16 @@ def varied(statement: Statement, level: int, inputs: Container[Value]) -> set[Va
 def useful(statement: Statement, level: int, outputs: Container[Value]) -> set[Value]:
     """The values in or before a loop or branch that any of `outputs` depends on through it."""
     return _reach(((target, source) for source, target in _flows(statement, level)), outputs)
+
+
+def decides_passes(block: Block) -> bool:
+    """Whether a block's parameters may decide when a `while` in it stops."""
+    links = list(_links(block, lambda statement: statement.operands))
+    tests: list[Value] = []
+    for statement in nested(block):
+        if isinstance(op := statement.op, ops.While):
+            links += zip(op.body.parameters, op.condition.parameters, strict=True)
+            tests += op.condition.results
+        elif isinstance(op, ops.If):
+            links += product(statement.operands, statement.results)
+    return not _reach(links, block.parameters).isdisjoint(tests)

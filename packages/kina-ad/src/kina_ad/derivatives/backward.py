@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from kina_ad.derivatives.activity import useful
+from kina_ad import errors
+from kina_ad.derivatives.activity import decides_passes, useful
 from kina_ad.derivatives.cotangents import Cotangents, Sparse
 from kina_ad.derivatives.recomputation import (
     defined_by,
@@ -65,7 +66,7 @@ class Backward:
                 self._call(statement, op)
             case Ruled():
                 self._ruled(statement, op)
-            case _ if not self.cotangents.pass_slices(statement):
+            case _ if not self.cotangents.pass_parts(statement):
                 t = self.cotangents.take(statement.results[0])
                 # From the last, so that the part of an assignment is read before its place is cleared.
                 for place, operand in reversed(list(enumerate(statement.operands))):
@@ -112,7 +113,7 @@ class Backward:
             inner.back_to(0)
             writer.span = span
             results = values([inner.cotangents.take(value) for value in wanted])
-        own = {*block.parameters, *defined_by(block.statements)}
+        own = dict.fromkeys(block.parameters) | defined_by(block.statements)
         backward = with_cheap_values_inlined(writer, backward, results, own)
 
         needs = set(inputs_of(backward, results))
@@ -205,8 +206,8 @@ class Backward:
         inputs = statement.operands[: op.count]
         if not self._tape.active.isdisjoint(inputs):
             given = apply_rule(self._tape.setting, self._writer, statement, seeds, reverse=True)
-            for each, result in zip(inputs, given, strict=True):
-                self.add(each, result)
+            for each, term in zip(inputs, given, strict=True):
+                self.add(each, term)
 
 
 def apply_rule(
@@ -229,7 +230,16 @@ def apply_rule(
     if op.reverse == reverse:
         writer.add(*statements)
         return list(map(writer.term, results))
-    return _pull_back(setting, writer, Block(linear, tuple(statements), results), seeds)
+    block = Block(linear, tuple(statements), results)
+    if decides_passes(block):
+        given, wanted = ("custom_vjp", "custom_jvp") if op.reverse else ("custom_jvp", "custom_vjp")
+        raise errors.Refusal(
+            "K3740",
+            f"this {given} rule cannot be used in the other mode",
+            "how often its `while` runs depends on the derivative that it is given, so it is not linear",
+            f"run a fixed number of passes with `for`, or write a {wanted} rule",
+        ).at(ruled.span)
+    return _pull_back(setting, writer, block, seeds)
 
 
 def _pull_back(

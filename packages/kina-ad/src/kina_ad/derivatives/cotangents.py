@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import mul
 from typing import TypeAlias
 
 from kina_ad.derivatives.terms import ONE, ZERO, Term, Writer, tensor_type
@@ -27,6 +28,25 @@ class Sliced:
     def write_to(self, total: Term, part: Term) -> Term:
         return total.through(ops.Update(self.starts, self.steps), total.shape, part)
 
+    def beneath(self, view: Statement) -> Sliced | None:
+        """This part of a view, as a part of the view's operand."""
+        op, part = view.op, self.part
+        if isinstance(op, ops.Slice) and all(step.constant for step in op.steps):
+            starts = (a + b * step for a, b, step in zip(op.starts, self.starts, op.steps, strict=True))
+            return Sliced(tuple(starts), tuple(map(mul, op.steps, self.steps)), part)
+        axes = _origins(view)
+        if axes is None or any(count != ONE and axis not in axes for axis, count in enumerate(part.shape)):
+            return None
+
+        def moved(dims: Sequence[Dim], unit: Dim) -> tuple[Dim, ...]:
+            return tuple(unit if axis is None else dims[axis] for axis in axes)
+
+        if isinstance(op, ops.Transpose):
+            part = part.transpose(inverse_of(op.permutation))
+        return Sliced(
+            moved(self.starts, ZERO), moved(self.steps, ONE), part.reshape(moved(self.part.shape, ONE))
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Gathered:
@@ -38,6 +58,31 @@ class Gathered:
 
     def add_to(self, total: Term) -> Term:
         return total.through(ops.Scatter(self.axes, "add"), total.shape, self.part, *self.indices)
+
+    def beneath(self, view: Statement) -> Gathered | None:
+        if not isinstance(view.op, ops.Slice | ops.Transpose | ops.Reshape):
+            return None
+        writer, shape, supply = self.part.writer, self.part.shape, iter(self.indices)
+        places = [next(supply) if axis is None else axis for axis in self.axes]
+        if isinstance(op := view.op, ops.Slice):
+            before, after = (tensor_type(each).dims for each in (*view.operands, *view.results))
+            for axis, (start, step, whole) in enumerate(zip(op.starts, op.steps, before, strict=True)):
+                if (start, step, after[axis]) != (ZERO, ONE, whole):
+                    # Slicing the positions themselves keeps the proof that they are in bounds.
+                    read = writer.iota(whole).slice(0, start, after[axis], step)
+                    if isinstance(place := places[axis], Term):
+                        places[axis] = read.through(ops.Gather((None,)), shape, place)
+                    else:
+                        places[axis] = read.broadcast([place], shape)
+        elif (axes := _origins(view)) is not None:
+            places = [
+                writer.iota(ONE).broadcast([None], shape) if axis is None else places[axis] for axis in axes
+            ]
+        else:
+            return None
+        indices = tuple(place for place in places if isinstance(place, Term))
+        followed = tuple(None if isinstance(place, Term) else place for place in places)
+        return Gathered(followed, indices, self.part) if indices else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +100,9 @@ class Windowed:
             return [Sliced(*running.along(self.op.axis, offset, self.op.stride), layer).add_to(running)]
 
         return total.writer.loop(width, [total], step)[0]
+
+    def beneath(self, view: Statement) -> None:
+        return None
 
 
 Sparse: TypeAlias = Sliced | Gathered | Windowed
@@ -97,10 +145,10 @@ class Cotangents:
                 self.add(value, part)
         return self._totals.pop(value)
 
-    def pass_slices(self, view: Statement) -> bool:
-        """Hands slices of a view on to its operand, if it has nothing else, so `x[i][j]` costs one element."""
+    def pass_parts(self, view: Statement) -> bool:
+        """Hands parts of a view on to its operand, if it has nothing else, so `x[i][j]` costs one element."""
         parts = self._waiting.get(view.results[0], [])
-        passed = [each for part in parts if isinstance(part, Sliced) and (each := _beneath(view, part))]
+        passed = [each for part in parts if (each := part.beneath(view))]
         if not parts or len(passed) < len(parts):
             return False
         del self._waiting[view.results[0]]
@@ -109,31 +157,17 @@ class Cotangents:
         return True
 
 
-def _beneath(view: Statement, sliced: Sliced) -> Sliced | None:
-    """A slice of a view as a slice of the view's operand."""
-    starts, steps, part = sliced.starts, sliced.steps, sliced.part
-    match view.op:
-        case ops.Slice(origins, strides) if all(stride.constant for stride in strides):
-            moved = (a + b * stride for a, b, stride in zip(origins, starts, strides, strict=True))
-            return Sliced(tuple(moved), tuple(a * b for a, b in zip(steps, strides, strict=True)), part)
-        case ops.Transpose(permutation):
-            inverse = inverse_of(permutation)
-            return Sliced(
-                tuple(starts[a] for a in inverse), tuple(steps[a] for a in inverse), part.transpose(inverse)
-            )
-        case ops.Reshape():
-            before, after = (tensor_type(each).dims for each in (*view.operands, *view.results))
-            axes = list(zip(starts, steps, part.shape, strict=True))
-            long = [axis for axis, extent in zip(axes, after, strict=True) if extent != ONE]
-            if [d for d in before if d != ONE] != [d for d in after if d != ONE] or any(
-                count != ONE for count, extent in zip(part.shape, after, strict=True) if extent == ONE
-            ):
-                return None
-            axes = [(ZERO, ONE, ONE) if extent == ONE else long.pop(0) for extent in before]
-            starts, steps, shape = (tuple(axis[field] for axis in axes) for field in range(3))
-            return Sliced(starts, steps, part.reshape(shape))
-        case _:
-            return None
+def _origins(view: Statement) -> Sequence[int | None] | None:
+    """Where each axis of the operand went, if a statement only moves axes or adds and drops unit ones."""
+    if isinstance(view.op, ops.Transpose):
+        return inverse_of(view.op.permutation)
+    if not isinstance(view.op, ops.Reshape):
+        return None
+    before, after = (tensor_type(each).dims for each in (*view.operands, *view.results))
+    long = [axis for axis, extent in enumerate(after) if extent != ONE]
+    if [extent for extent in before if extent != ONE] != [after[axis] for axis in long]:
+        return None
+    return [None if extent == ONE else long.pop(0) for extent in before]
 
 
 def inverse_of(permutation: Sequence[int]) -> list[int]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from kina_ad.derivatives.terms import ONE, Writer, tensor_type
@@ -81,12 +81,12 @@ def _axes(value: Value) -> int:
 
 
 def with_cheap_values_inlined(
-    writer: Writer, backward: Sequence[Statement], results: Sequence[Value], forward: Container[Value]
+    writer: Writer, backward: Sequence[Statement], results: Sequence[Value], forward: Mapping[Value, object]
 ) -> list[Statement]:
     """Backward statements that repeat cheap arithmetic on what they read anyway, instead of reading it too.
 
     A value that both passes read is stored, while one copy for each reader is fused into it. `forward` holds
-    the values that the forward statements define.
+    the values that the forward statements define, in order.
     """
     read = set(inputs_of(backward, results))
     stored = {each for statement in backward if not _fuses(statement) for each in used_values(statement)}
@@ -108,7 +108,7 @@ def with_cheap_values_inlined(
 
     # In the order of the forward pass, so that whether an operand stays is settled before it is asked.
     inlined: set[Value] = set()
-    for value in writer.definitions:
+    for value in forward:
         if value in read and _axes(value) and repeatable(value, _LONGEST_CHAIN):
             inlined.add(value)
 
@@ -132,8 +132,8 @@ def _fuses(statement: Statement) -> bool:
     return isinstance(statement.op, ops.Map | ops.Reduce) and not isinstance(statement.op, Fence)
 
 
-def defined_by(statements: Iterable[Statement]) -> set[Value]:
-    return {result for statement in statements for result in statement.results}
+def defined_by(statements: Iterable[Statement]) -> dict[Value, None]:
+    return {result: None for statement in statements for result in statement.results}
 
 
 def is_control(statement: Statement) -> bool:

@@ -83,8 +83,8 @@ class Tape:
     def _worth_keeping(self, block: Block, statements: Sequence[Statement], *bound: str) -> list[Value]:
         """The values of a block whose shapes mean something outside it, and that are not cheap to remake."""
         inner = {*bound, *(name for statement in statements for name in statement.binds)}
-        dear = dict.fromkeys(block.parameters)
-        tainted = set(dear)
+        dear: list[Value] = []
+        tainted = set(block.parameters)
         for statement in statements:
             op, operands = statement.op, statement.operands
             if isinstance(op, ops.Slice | ops.Gather):
@@ -92,21 +92,21 @@ class Tape:
             else:
                 cheap = isinstance(op, _VIEWS) or (isinstance(op, ops.Map) and tainted.isdisjoint(operands))
             if not cheap and not gives_facts(statement):
-                dear.update(dict.fromkeys(statement.results))
+                dear += statement.results
             if not cheap or not tainted.isdisjoint(operands):
                 tainted.update(statement.results)
+
+        def means_something(extent: Dim) -> bool:
+            positive = (at_least(divisor, 1) for divisor in divisors(extent))
+            return inner.isdisjoint(extent.variables) and self.setting.evident(*positive)
+
         return [
-            value
-            for value in dear
-            if all(
-                inner.isdisjoint(extent.variables)
-                and self.setting.evident(*(at_least(divisor, 1) for divisor in divisors(extent)))
-                for extent in tensor_type(value).dims
-            )
+            *block.parameters,
+            *(each for each in dear if all(map(means_something, tensor_type(each).dims))),
         ]
 
     def _outside(self, value: Value, *leading: Dim) -> Value:
-        """What keeps a value where the facts of its block are not known, so that an extent may be negative."""
+        """What keeps a value outside its block. Without the block's facts, an extent may be negative."""
         shape = tuple(
             extent if extent.natural or self.setting.evident(at_least(extent, 0)) else maximum(extent, ZERO)
             for extent in (*leading, *tensor_type(value).dims)

@@ -55,15 +55,22 @@ class Library:
 
         kept = []
         for statement in statements:
-            if isinstance(statement.op, ops.Call) and self._any_prints():
+            if isinstance(statement.op, ops.Call) and self._prints(statement):
                 name = self.version(statement, "silent", None, lambda f: replace(f, body=block(f.body)))
                 kept.append(replace(statement, op=replace(statement.op, function=name)))
             elif not isinstance(statement.op, ops.Print):
                 kept.append(with_blocks(statement, block))
         return kept
 
-    def _any_prints(self) -> bool:
-        return any(isinstance(each.op, ops.Print) for f in self._functions for each in nested(f.body))
+    def _prints(self, call: Statement) -> bool:
+        reached, pending = set(), [call]
+        while pending:
+            if isinstance((statement := pending.pop()).op, ops.Print):
+                return True
+            if isinstance(statement.op, ops.Call) and (callee := self._callee(statement)) not in reached:
+                reached.add(callee)
+                pending += nested(callee.body)
+        return False
 
 
 def names_of(function: Function) -> Names:

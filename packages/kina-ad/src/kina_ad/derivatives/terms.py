@@ -14,7 +14,7 @@ from kina_smt import Dim
 from kina_syntax import Span
 from kina_types.core import ops
 from kina_types.core.ir import Block, Statement, Value
-from kina_types.core.types import DType, Element, TensorType
+from kina_types.core.types import DType, Element, Index, TensorType
 
 ZERO, ONE = Dim.of(0), Dim.of(1)
 _TESTS = frozenset(["equal", "not_equal", "less", "greater"])
@@ -69,6 +69,9 @@ class Writer:
 
     def full(self, number: float, dtype: DType, shape: Sequence[Dim]) -> Term:
         return self.emit(constant([number], dtype), [], dtype, ()).broadcast((), shape)
+
+    def iota(self, count: Dim) -> Term:
+        return self.emit(ops.Iota(), [], Index(count), [count])
 
     def zeros(self, like: Value) -> Term:
         return self.full(0, tensor_type(like).dtype, tensor_type(like).dims)
@@ -182,7 +185,7 @@ class Term:
 
     def through(self, op: ops.Op, shape: Sequence[Dim], *others: Term) -> Term:
         """An operation whose result has this element type."""
-        return self.writer.emit(op, [self, *others], self.dtype, shape)
+        return self.writer.emit(op, [self, *others], tensor_type(self.value).element, shape)
 
     def reshape(self, shape: Sequence[Dim]) -> Term:
         return self if tuple(shape) == self.shape else self.through(ops.Reshape(), shape)

@@ -45,10 +45,7 @@ def _survivors(op: ops.Scatter, base: Term, indices: Sequence[Term]) -> Term:
     supply = iter(indices)
     places = writer.full(0, DType.I64, shape)
     for axis, extent in zip(op.axes, base.shape, strict=True):
-        if axis is None:
-            position = next(supply)
-        else:
-            position = writer.emit(ops.Iota(), [], Index(shape[axis]), [shape[axis]]).broadcast([axis], shape)
+        position = next(supply) if axis is None else writer.iota(shape[axis]).broadcast([axis], shape)
         places = places * writer.emit(ops.Size(extent), [], DType.I64, ()).broadcast((), shape) + position
     count = size(shape)
     places = places.reshape([count])
