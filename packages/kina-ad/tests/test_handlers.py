@@ -178,6 +178,21 @@ def test_work_after_resume_keeps_tensors_and_facts():
     assert (main([[1, 2], [3, 4], [5, 6]]), main([[], []]), main([[1]])) == (64, -1, 0)
 
 
+def test_work_after_resume_keeps_sizes_that_change():
+    main = program("""
+    effect Show { fn show[M](row: f32[M]) }
+    fn main[N](x: f32[N]) -> f32 {
+      handle { for i in 0..N { show(x[:i]) }; 0.0 } {
+        show[M](row) => {
+          let large: f32[?K] = compress(row, row > 1)
+          let total = sum(large)
+          if K >= 1 { resume() * 100 + total + sum(ones([M - K, 10])) * ones([K])[0] } else { resume() }
+        }
+      }
+    }""")
+    assert main([1, 2, 3, 4]) == 1512
+
+
 @pytest.mark.parametrize("around", ["{}", "for _ in 0..N {{ {} }}", "again(N, fn() {{ {} }})"])
 def test_a_handler_outside_a_derivative_gives_constants(around):
     text = """
@@ -210,6 +225,15 @@ def test_a_clause_runs_once_whatever_is_computed_again(call, capsys):
     main = program(text.replace("CALL", call))
     assert (main(2, N=2), main(20, N=5)) == ((32, 2), (-1, 2))
     assert capsys.readouterr().out.split() == ["2", "4", "20", "400"]
+
+
+def test_equal_calls_that_print_are_not_shared(capsys):
+    main = program("""
+    fn down(n: f32) -> f32 { if n > 0 { note(n); down(n - 1) } else { 1.0 } }
+    fn twice(n: f32) -> f32 { if n > 2 { twice(n - 1) } else { down(n) + down(n) } }
+    fn main(n: f32) -> f32 { handle twice(n) + twice(n) { note(v) => { print(i64(v)); resume() } } }""")
+    assert main(3) == 4
+    assert capsys.readouterr().out.split() == ["2", "1"] * 4
 
 
 def test_a_function_outlives_a_possible_exit():

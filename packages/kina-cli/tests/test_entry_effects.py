@@ -79,7 +79,9 @@ def test_the_command_line(tmp_path, capsys):
 
 @pytest.mark.toolchain
 def test_a_library(tmp_path):
-    path, expected = build(tmp_path, RANDOM, "draw"), loads(RANDOM, backend="interpreter").own(X, 5)
+    # `leaks` is no entry point, so it is left out.
+    text = RANDOM.partition("fn own")[0] + "effect Log { fn note() }\nfn leaks() { note() }"
+    path, expected = build(tmp_path, text), loads(RANDOM, backend="interpreter").own(X, 5)
     assert "May be given the dimensions seed" in path.with_suffix(".h").read_text()
     np.testing.assert_array_equal(call(path, "draw", [X], [(b"seed", 5)])[0], expected)
     assert not np.array_equal(call(path, "draw", [X]), call(path, "draw", [X]))

@@ -138,6 +138,7 @@ def test_text_without_a_path_imports_from_the_working_directory(tmp_path, monkey
     ("files", "expected"),
     [
         ({"main": "\nimport a { f }\nfn g() { f() }"}, [("main.kina", 2, "K1230")]),
+        ({"main": "import std.random { _hash }"}, [("main.kina", 1, "K1240")]),
         ({"main": "import a { f }", "a": "fn g() { 1 }"}, [("main.kina", 1, "K1240")]),
         ({"main": "import a { relu }", "a": "import std.nn { relu }"}, [("main.kina", 1, "K1240")]),
         ({"main": "import a { f }", "a": "\n\nfn f(x: f32[1]) { x[1] }"}, [("a.kina", 3, "K2200")]),

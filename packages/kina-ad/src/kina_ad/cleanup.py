@@ -1,4 +1,4 @@
-"""Tidies a flat function: no work is done twice, done to no effect, or done for no one."""
+"""Tidies a flat module: no work is done twice, done to no effect, or done for no one."""
 
 from __future__ import annotations
 
@@ -15,15 +15,38 @@ from kina_types.core.types import TensorType
 from kina_types.core.walk import blocks_of, nested
 
 
-def clean(function: Function) -> Function:
-    body = _Sharing().block(erase(function.body))
-    return replace(function, body=_sweep(body, _live(body)))
+def clean(functions: Sequence[Function]) -> tuple[Function, ...]:
+    printing = _printing(functions)
+    bodies = (_Sharing(printing).block(erase(function.body)) for function in functions)
+    return tuple(
+        replace(function, body=_sweep(body, _live(body)))
+        for function, body in zip(functions, bodies, strict=True)
+    )
+
+
+def _printing(functions: Sequence[Function]) -> set[str]:
+    """The called functions that may print, so that a second call is no repeat of the first."""
+    callers: defaultdict[str, list[str]] = defaultdict(list)
+    pending = []
+    for function in functions[1:]:
+        for statement in nested(function.body):
+            if isinstance(statement.op, ops.Print):
+                pending.append(function.name)
+            elif isinstance(statement.op, ops.Call):
+                callers[statement.op.function].append(function.name)
+    printing = set()
+    while pending:
+        if (name := pending.pop()) not in printing:
+            printing.add(name)
+            pending += callers[name]
+    return printing
 
 
 class _Sharing:
     """Replaces each value by an earlier one that is equal to it."""
 
-    def __init__(self) -> None:
+    def __init__(self, printing: set[str]) -> None:
+        self._printing = printing
         self._equal: dict[Value, Value] = {}
         self._computed: dict[Hashable, tuple[Value, ...]] = {}
         # What is behind each fence. Values are compared as if the fence were there, and written without it.
@@ -58,6 +81,8 @@ class _Sharing:
     def _earlier(self, statement: Statement) -> tuple[Value, ...]:
         """Values that the statement's results equal, which are those very results if there are no others."""
         if statement.binds or not statement.results:
+            return statement.results
+        if isinstance(statement.op, ops.Call) and statement.op.function in self._printing:
             return statement.results
         if _is_identity(statement):
             return statement.operands

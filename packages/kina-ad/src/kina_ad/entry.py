@@ -93,7 +93,7 @@ def _stage(module: Module, function: Function, specialisation: Specialisation) -
         span=function.span,
         doc=function.doc,
     )
-    flat = Module(tuple(map(clean, (entry, *evaluator.specialiser.functions))))
+    flat = Module(clean((entry, *evaluator.specialiser.functions)))
     result = signature.types[0] if len(signature.types) == 1 else TupleType(signature.types)
     return Staged(flat, parameters, result, None if public is function else SEED)
 

@@ -102,7 +102,7 @@ def unbounded_wait(place: str, resume: Span | None) -> StageError:
 
 
 def unsaveable(why: str, resume: Span | None) -> StageError:
-    help = "inside a loop or a branch, a clause can keep only tensors whose sizes are known at the `handle`"
+    help = "work it out before `resume`, and keep a tensor whose size is known at the `handle`"
     return Refusal("K3530", "the work after this `resume` cannot be compiled", why, help).at(resume)
 
 

@@ -130,7 +130,7 @@ class UserHandler:
         op, operands = point.statement.op, [environment.values[each] for each in point.statement.operands]
         if not isinstance(op, ops.If):
             if not is_last(point):
-                yield from self.afterwards.wait(point, environment, self.state.environment.values)
+                yield from self.afterwards.wait(point, environment, self.state.environment)
             return Outcome(operands)
 
         def side(taken: bool) -> Computation[Outcome]:

@@ -7,8 +7,8 @@ around it gives those cells one more axis, and is afterwards run backwards.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import TypeAlias
 
@@ -27,15 +27,15 @@ from kina_types.core import ops
 from kina_types.core.display import show
 from kina_types.core.facts import natural
 from kina_types.core.ir import Statement, Value
-from kina_types.core.substitute import components
-from kina_types.core.types import Argument, CellType, DType, TensorType, Type
+from kina_types.core.substitute import Substitution, components
+from kina_types.core.types import CellType, DType, TensorType, Type
 
 # Evaluates the rest of a clause, given the result of its `resume`.
 Finish: TypeAlias = Callable[[Point, Environment, Static], Computation[Static]]
 # Reads back what was saved in the pass at the given position of each loop.
 _Recall: TypeAlias = Callable[[Sequence[Dim]], Computation[Static]]
 
-_BOOL = TensorType(DType.BOOL, ())
+_BOOL, _I64 = TensorType(DType.BOOL, ()), TensorType(DType.I64, ())
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,9 +44,12 @@ class _Waiting:
 
     resume: Point
     environment: Environment
-    loops: tuple[Region, ...]
-    started: _Recall | None
-    saved: dict[Value, _Recall]
+    loops: tuple[Region, ...] = ()
+    started: _Recall | None = None
+    saved: dict[Value, _Recall] = field(default_factory=dict)
+    # The sizes that only a loop or branch knew, which are saved as numbers, and the names that they are in.
+    sizes: dict[Dim, _Recall] = field(default_factory=dict)
+    own_names: tuple[str, ...] = ()
 
 
 class Afterwards:
@@ -58,23 +61,26 @@ class Afterwards:
         self._home = context.region
         self._waiting: list[_Waiting] = []
 
-    def wait(self, resume: Point, environment: Environment, shared: Collection[Value]) -> Computation[None]:
-        """Puts off the rest of a clause. The `shared` values are those from outside the clause."""
+    def wait(self, resume: Point, environment: Environment, outside: Environment) -> Computation[None]:
+        """Puts off the rest of a clause. What it has from `outside` needs no saving."""
         needs = resume.following.needs()
         values = {value: each for value, each in environment.values.items() if value in needs}
         environment = replace(environment, values=values)
         if self._context.region is self._home:
-            self._waiting.append(_Waiting(resume, environment, (), None, {}))
+            self._waiting.append(_Waiting(resume, environment))
             return
         saver = _Saver(self._context, self._home, resume.statement.span)
-        for name, argument in environment.substitution.arguments.items():
-            saver.check(argument, name)
+        arguments, sizes = environment.substitution.arguments, {}
+        own = tuple(name for name in arguments if name not in outside.substitution.arguments)
+        for part in dict.fromkeys(part for name in own for part in components(arguments[name])):
+            if isinstance(part, Dim) and not saver.outlives(part):
+                sizes[part] = yield from saver.save((yield from emit(ops.Size(part), [], _I64, None)), _I64)
         started = yield from saver.save((yield from emit(constant([1], DType.BOOL), [], _BOOL, None)), _BOOL)
         saved = {}
         for value, content in values.items():
-            if value not in shared:
+            if value not in outside.values:
                 saved[value] = yield from saver.save(content, environment.substitution.type(value.type))
-        self._waiting.append(_Waiting(resume, environment, saver.loops, started, saved))
+        self._waiting.append(_Waiting(resume, environment, saver.loops, started, saved, sizes, own))
 
     def run(self, result: Static, type_: Type, span: Span | None) -> Computation[Static]:
         """The result of the `handle`, given that of its body and return clause, or of an early exit."""
@@ -100,10 +106,11 @@ class Afterwards:
         return Outcome()
 
     def _wake(self, waiting: _Waiting, positions: Sequence[Dim], result: Cell) -> Computation[None]:
-        context, span, environment = self._context, waiting.resume.statement.span, waiting.environment
+        context, span = self._context, waiting.resume.statement.span
 
         def side(started: bool) -> Computation[Outcome]:
             if started:
+                environment = yield from self._remeasured(waiting, positions)
                 if waiting.started:
                     yield from restate(context, map(environment.substitution.fact, environment.facts), span)
                 for value, recall in waiting.saved.items():
@@ -119,6 +126,29 @@ class Afterwards:
                 context, tensor((yield from waiting.started(positions))), side, Signature(), span
             )
             yield from settle(context, span)
+
+    def _remeasured(self, waiting: _Waiting, positions: Sequence[Dim]) -> Computation[Environment]:
+        """The clause's environment, with a new dimension for each size that was saved as a number."""
+        found = {}
+        for size, recall in waiting.sizes.items():
+            number, name = tensor((yield from recall(positions))), self._context.region.names.fresh("saved")
+            yield Perform(Statement(ops.Measure(), (number,), (), waiting.resume.statement.span, (name,)))
+            self._context.region.learn(())
+            found[size] = Dim.var(name)
+        arguments = dict(waiting.environment.substitution.arguments)
+        arguments |= {name: _Replacing(found).argument(arguments[name]) for name in waiting.own_names}
+        return replace(waiting.environment, substitution=Substitution(arguments))
+
+
+class _Replacing(Substitution):
+    """Replaces whole dimensions."""
+
+    def __init__(self, found: Mapping[Dim, Dim]) -> None:
+        super().__init__({})
+        self._found = found
+
+    def dim(self, dim: Dim) -> Dim:
+        return self._found.get(dim, dim)
 
 
 def _passes(loop: Region) -> Dim:
@@ -145,19 +175,13 @@ class _Saver:
         self._indices = {index for index, _, _ in counts}
         self._positions = tuple(Dim.var(index) - start for index, start, _ in counts)
         self._extents = tuple(map(_passes, self.loops))
-        if not all(map(self._outlives, self._extents)):
+        if not all(map(self.outlives, self._extents)):
             raise errors.unbounded_wait("a loop whose bounds are found in another loop or a branch", span)
 
-    def _outlives(self, dim: Dim) -> bool:
+    def outlives(self, dim: Dim) -> bool:
         """Whether a dimension means the same, and is as sure to be a size, at the `handle`."""
         inner = (name in self._indices or self._outermost.is_older_than(name) for name in dim.variables)
-        return not any(inner) and self._context.evident(*natural(dim), region=self._home)
-
-    def check(self, argument: Argument, what: str) -> None:
-        if not all(self._outlives(part) for part in components(argument) if isinstance(part, Dim)):
-            raise errors.unsaveable(
-                f"{what} depends on a size that only a loop or a branch knows", self._span
-            )
+        return not any(inner) and self._context.proves(*natural(dim), region=self._home)
 
     def save(self, content: Static, type_: Type) -> Computation[_Recall]:
         match content, type_:
@@ -188,7 +212,10 @@ class _Saver:
     def _tensor(self, value: Value, type_: TensorType) -> Computation[_Recall]:
         context, span, stored = self._context, self._span, relax(type_)
         assert isinstance(stored, TensorType)
-        self.check(type_, f"a {show(type_)} that it uses")
+        if not all(self.outlives(part) for part in components(type_) if isinstance(part, Dim)):
+            raise errors.unsaveable(
+                f"it uses a {show(type_)}, whose size only a loop or a branch knows", span
+            )
         every = TensorType(stored.element, (*self._extents, *stored.dims))
         one = TensorType(stored.element, (*(Dim.of(1) for _ in self.loops), *stored.dims))
         corner, steps = (Dim.of(0),) * len(stored.dims), (Dim.of(1),) * len(one.dims)

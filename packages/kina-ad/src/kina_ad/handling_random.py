@@ -36,7 +36,10 @@ def entry_points(module: Module) -> dict[str, Function]:
 
 
 def _has_own_seed(function: Function) -> bool:
-    return any(each.name == SEED for each in (*function.generics, *function.body.parameters))
+    return SEED in (
+        *(each.name for each in function.generics),
+        *(each.name for each in function.body.parameters),
+    )
 
 
 def call_seeded(

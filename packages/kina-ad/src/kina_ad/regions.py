@@ -116,8 +116,12 @@ class Context:
         self.truths: dict[Value, bool] = {}
         self.sizes: dict[Value, Dim] = {}
 
-    def evident(self, *facts: Fact, region: Region | None = None) -> bool:
-        return all(self._solver.evident((region or self.region).facts, fact) for fact in facts)
+    def evident(self, *facts: Fact) -> bool:
+        return all(self._solver.evident(self.region.facts, fact) for fact in facts)
+
+    def proves(self, *facts: Fact, region: Region) -> bool:
+        """As `evident`, but complete: for where the other answer would refuse the program."""
+        return all(self._solver.proves(region.facts, fact) for fact in facts)
 
     def decide(self, condition: Condition) -> bool | None:
         """The value of a condition, if it is plain at compile time."""

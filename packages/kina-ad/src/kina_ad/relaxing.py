@@ -43,7 +43,9 @@ def relax_signature(context: Context, signature: Signature, region: Region | Non
     if signature.promises:
         for tensor in (part for type_ in types for part in components(type_) if isinstance(part, TensorType)):
             found = (extent for extent in tensor.dims if not extent.variables.isdisjoint(signature.binds))
-            if not context.evident(*(fact for extent in found for fact in natural(extent)), region=region):
+            if not context.proves(
+                *(fact for extent in found for fact in natural(extent)), region=region or context.region
+            ):
                 raise errors.unsized_exit(show(tensor, signature.binds))
     return Signature(types, signature.binds)
 

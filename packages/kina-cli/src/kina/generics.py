@@ -5,10 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from kina_smt import Fact
-from kina_types.core.ir import Function
+from kina_types.core.effects import BUILT_IN, RANDOM, rows
+from kina_types.core.ir import Function, Module
 from kina_types.core.types import DType, FunctionType, ListType, StructType, TupleType, Type
 
 FLOATS = tuple(dtype.value for dtype in DType if dtype.is_float)
+
+
+def with_effects_handled(module: Module) -> set[str]:
+    """The functions that leave only effects that an entry point may."""
+    allowed = {*BUILT_IN, RANDOM}
+    return {name for name, uses in rows(module).items() if all(use.effect.name in allowed for use in uses)}
 
 
 def is_first_order(function: Function) -> bool:

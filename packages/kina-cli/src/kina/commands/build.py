@@ -87,11 +87,15 @@ def execute(options: argparse.Namespace) -> int:
 def _jobs(program: Program, names: list[str], bindings: dict[str, str], target: str) -> list[Job]:
     """A binding applies to each function that has such a generic."""
     from kina.commands import choices, words
-    from kina.generics import is_first_order
+    from kina.generics import is_first_order, with_effects_handled
     from kina.pipeline import Job
 
     functions = [words.choose(program, name) for name in dict.fromkeys(names)]
-    functions = functions or [each for each in program.functions.values() if is_first_order(each)]
+    if not functions:
+        handled = with_effects_handled(program.module)
+        functions = [
+            each for each in program.functions.values() if is_first_order(each) and each.name in handled
+        ]
     if not functions:
         raise UsageError(f"{program.sources[0].name} declares no function that can be called from outside")
     known = dict.fromkeys(generic.name for function in functions for generic in function.generics)
