@@ -18,4 +18,9 @@ def prepare(case: Case) -> Callable[[], Any]:
     if case.function == "gpt2":
         return lambda: model(tokens, use_cache=False).logits[0]
     p = dict(model.transformer.named_parameters())
-    return lambda: value_and_grad(lambda: model(tokens, labels=tokens, use_cache=False).loss, p)
+
+    def loss() -> Any:
+        logits = model(tokens[:, :-1], use_cache=False).logits[0]
+        return torch.nn.functional.cross_entropy(logits, tokens[0, 1:])
+
+    return lambda: value_and_grad(loss, p)
