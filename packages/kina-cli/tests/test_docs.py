@@ -1,13 +1,26 @@
 """The Python in the manual runs, and prints what the manual says."""
 
 import doctest
+import re
 
 from cli_support import ROOT
 
+import kina
 
-def test_the_python_page(tmp_path, monkeypatch):
-    text = (ROOT / "docs/python.md").read_text("utf-8").replace("```", "")
-    monkeypatch.chdir(tmp_path)
-    page = doctest.DocTestParser().get_doctest(text, {}, "python.md", None, 0)
+
+def assert_runs(text, names):
+    page = doctest.DocTestParser().get_doctest(text.replace("```", ""), names, "page", None, 0)
     failed, attempted = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(page)
     assert failed == 0 < attempted
+
+
+def test_the_python_page(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert_runs((ROOT / "docs/python.md").read_text("utf-8"), {})
+
+
+def test_the_training_page(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = (ROOT / "docs/training.md").read_text("utf-8")
+    source = "\n".join(re.findall(r"```kina\n(.*?)```", text, re.DOTALL))
+    assert_runs(text, {"kina": kina, "m": kina.loads(source)})
