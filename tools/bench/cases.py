@@ -167,7 +167,7 @@ CASES = (
         "gpt2-step",
         "gpt2_training",
         partial(gpt2_texts, 128),
-        5e-3,
+        1e-3,
         ratio=1.0,
         source=GPT2_TRAINING_SOURCE,
         kina_function="train",

@@ -37,7 +37,7 @@ def test_derivatives_through_mlir(seed, backend):
 
 
 def with_both_modes(program):
-    """The program with a function `both`, for one directional derivative by jvp and by grad, if it has one."""
+    """The program with a function `both`, for one derivative by jvp and by grad, if it has any."""
     generics, parameters, facts = re.search(
         r"fn main(.*?)\(\n(.*?)^\)(.*?)\{", program.source, re.S | re.M
     ).groups()
