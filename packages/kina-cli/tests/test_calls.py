@@ -229,3 +229,11 @@ def test_mistakes_in_loading(tmp_path):
         kina.loads("", backend="gpu")
     with pytest.raises(TypeError, match="kina.load reads a file"):
         kina.loads(tmp_path)
+
+
+@pytest.mark.toolchain
+def test_jit_and_mlir_give_the_same_bits():
+    source = """import std.nn { attention, gelu }
+    fn f[S, E](x: f32[S, E]) { let y = gelu(attention(x, x, x, true)); (y, sum(tanh(y)), log(abs(y))) }"""
+    first, second = (kina.loads(source, backend=backend).f(normal(150, 70)) for backend in ("jit", "mlir"))
+    assert [x.tobytes() for x in first] == [x.tobytes() for x in second]

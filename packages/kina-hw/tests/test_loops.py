@@ -68,6 +68,13 @@ def test_views_and_pieces():
         compiled(source).agrees(whole(m, n), whole(n, m, dtype="u8"))
 
 
+def test_padding_two_axes_copies_once():
+    padded = compiled("fn f[M, N](x: f32[M, N]) { pad(x + 1.0, [(1, 2), (3, 0)], 7.0) }")
+    for m, n in SHAPES[:7]:
+        padded.agrees(whole(m, n))
+        assert padded.allocations == [4 * (m + 3) * (n + 3)]
+
+
 def test_gather_scatter_and_compress():
     source = """fn f[V, D, S](table: f32[V, D], rows: Index[V][S], each: Index[V][S, D], x: f32[S, D]) {
       (

@@ -12,6 +12,8 @@ FUNCTIONS = {
     "log": (np.log, 1.0),
     "log1p": (np.log1p, 1.5),
     "tanh": (np.tanh, 5.5),
+    "rsqrt": (lambda x: 1 / np.sqrt(x), 1.5),
+    "sqrt": (np.sqrt, 0.501),
     "erf": (special.erf, 1.5),
 }
 NUMBERS = [name for name in DTYPES if name != "bool"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from kina_hw.numerics.elements import widened
@@ -22,6 +22,7 @@ from kina_hw.plan.expressions import (
     outer_folds,
 )
 from kina_hw.plan.indexing import Indexer, Point, gathered, row_major, sliced
+from kina_hw.plan.pieces import Pieces
 from kina_hw.plan.placement import is_formula, is_tiled, stored_values
 from kina_hw.plan.steps import Kernel, Step, is_buffer, shape, tensor
 from kina_smt import Dim, Solver
@@ -42,7 +43,8 @@ def fuse(module: ir.Module) -> steps.Plan:
 class _Fuser:
     def __init__(self, function: ir.Function, solver: Solver) -> None:
         self.indexer = Indexer(function, solver)
-        self.stored = stored_values(function, self.indexer)
+        self.pieces = Pieces(function.body)
+        self.stored = stored_values(function, self.indexer, self.pieces)
         self.formulas: dict[ir.Value, ir.Statement] = {}
         self.aliases: dict[ir.Value, ir.Value] = {}
 
@@ -74,7 +76,7 @@ class _Fuser:
         if is_formula(statement):
             yield from self._formula(statement)
         elif isinstance(op, ops.Concat):
-            yield from self._concat(statement, op.axis)
+            yield from self._concat(statement)
         elif isinstance(op, ops.Update | ops.Scatter):
             yield from self._assignment(statement, op)
         elif isinstance(op, ops.Cumulate):
@@ -123,18 +125,15 @@ class _Fuser:
         yield writer.launch(writer.kernel((), cell, (zero,), element), span)
         yield steps.Evaluate(value, Read(element.dtype, 0, Position(zero, ())), (cell,), span)
 
-    def _concat(self, statement: ir.Statement, axis: int) -> Iterator[Step]:
-        (result,) = statement.results
-        yield steps.Allocate(result, statement.span)
-        start = Dim.of(0)
-        for piece in statement.operands:
+    def _concat(self, statement: ir.Statement) -> Iterator[Step]:
+        (result,), span = statement.results, statement.span
+        if result not in self.pieces.absorbed:
+            yield steps.Allocate(result, span)
+        for piece, corner in self.pieces.of(statement):
             writer = _Writer(self)
             loops, point = self.indexer.nest(shape(piece))
-            shifted = (*point[:axis], start + point[axis], *point[axis + 1 :])
-            yield writer.launch(
-                writer.kernel(loops, result, shifted, writer.element(piece, point)), statement.span
-            )
-            start += shape(piece)[axis]
+            shifted = tuple(map(Dim.__add__, corner, point))
+            yield writer.launch(writer.kernel(loops, result, shifted, writer.element(piece, point)), span)
 
     def _cumulate(self, statement: ir.Statement, axis: int) -> Iterator[Step]:
         (result,), writer = statement.results, _Writer(self)
@@ -185,6 +184,11 @@ class _Fuser:
         return writer, replace(kernel, accumulate=op.combine == "add", serial=serial)
 
 
+def _offsets(values: Sequence[Expr]) -> list[Dim]:
+    """Those of the values that are sums of indices and dimensions."""
+    return [value.offset for value in values if isinstance(value, Position) and not value.lookups]
+
+
 class _Writer:
     """Writes the expressions of one kernel, numbering what they read."""
 
@@ -192,6 +196,7 @@ class _Writer:
         self.fuser = fuser
         self.slots: dict[ir.Value, int] = {}
         self.lookups: dict[Expr, str] = {}
+        self.folds: list[ir.Statement] = []
         self.written: dict[tuple[ir.Value, Point], Expr] = {}
 
     @property
@@ -203,7 +208,7 @@ class _Writer:
         return Kernel(loops, (Read(value.dtype, slot, self.position(output, point)),), (value,))
 
     def launch(self, kernel: Kernel, span: Span | None, whole: bool = False) -> steps.Launch:
-        return steps.Launch(kernel, self.inputs, span, whole)
+        return steps.Launch(kernel, self.inputs, span, whole, tuple(self.folds))
 
     def lookup(self, indices: ir.Value, point: Point) -> Dim:
         value = self.element(indices, point)
@@ -251,11 +256,14 @@ class _Writer:
                 pass
         access = self.fuser.indexer.access(statement, point)
         operands = tuple(map(self.element, statement.operands, access.points))
+        self.folds += [statement] if access.loops else []
         match op:
             case ops.Map("cast"):
                 return cast(operands[0], dtype)
             case ops.Map("power") if operands[1] in (Literal(dtype, 2), Literal(dtype, 2.0)):
                 return Apply(dtype, "multiply", (operands[0], operands[0]))
+            case ops.Map("add" | "subtract" as function) if len(sides := _offsets(operands)) == len(operands):
+                return self._position(sides[0] + sides[1] if function == "add" else sides[0] - sides[1])
             case ops.Map(function):
                 return Apply(dtype, function, operands)
             case ops.Reduce("argmax" | "argmin" as kind):

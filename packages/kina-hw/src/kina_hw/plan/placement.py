@@ -14,6 +14,7 @@ from math import prod
 from kina_hw.numerics.arithmetic import cost
 from kina_hw.plan.expressions import Nest
 from kina_hw.plan.indexing import Indexer, Point
+from kina_hw.plan.pieces import Pieces
 from kina_hw.plan.steps import is_buffer, shape, tensor
 from kina_smt import Dim
 from kina_types.core import ir, ops
@@ -76,15 +77,15 @@ class _Use:
     fold: ir.Statement | None = None
 
 
-def stored_values(function: ir.Function, indexer: Indexer) -> set[ir.Value]:
-    placer = _Placer(function, indexer)
+def stored_values(function: ir.Function, indexer: Indexer, pieces: Pieces) -> set[ir.Value]:
+    placer = _Placer(function, indexer, pieces)
     placer.block(function.body)
     return placer.stored
 
 
 class _Placer:
-    def __init__(self, function: ir.Function, indexer: Indexer) -> None:
-        self.indexer = indexer
+    def __init__(self, function: ir.Function, indexer: Indexer, pieces: Pieces) -> None:
+        self.indexer, self.pieces = indexer, pieces
         self.stored: set[ir.Value] = set()
         self.uses: dict[ir.Value, set[_Use]] = defaultdict(set)
         self.order: dict[ir.Statement, int] = {}
@@ -124,7 +125,7 @@ class _Placer:
             operands = statement.operands
             match statement.op:
                 case ops.Concat():
-                    for piece in operands:
+                    for piece, _ in self.pieces.of(statement):
                         self.uses[piece].add(self._kernel(statement, block, shape(piece)))
                 case ops.Update() | ops.Scatter():
                     self._claim(operands[:1], block, self.order[statement])
