@@ -26,6 +26,7 @@ class Job:
     target_name: str = "host"
     # The symbol that the MLIR passes give the function, since a library holds several.
     entry: str = "kina_entry"
+    profiled: bool = False
     _products: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -79,7 +80,7 @@ _STAGE = Pass(
 _LOWER = Pass(
     "lower",
     "fusing, planning memory and tiling",
-    lambda job, staged: kina_hw.lower(staged.module, job.target),
+    lambda job, staged: kina_hw.lower(staged.module, job.target, job.profiled),
 )
 
 PASSES = (

@@ -174,6 +174,8 @@ class _Function:
                 return f"shufflevector {_typed(*operands, ir.Immediate(lanes, Type(Scalar.I32, len(lanes))))}"
             case ir.Library(name):
                 return self._external(_type(result), name, *map(_typed, operands), attributes=" memory(none)")
+            case ir.Clock():
+                return self._external(_type(result), "clock_gettime", *map(_typed, operands))
             case ir.Load():
                 place, mask, kind = self._place(result, operands, ("load", "gather"))
                 if not kind:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kina_hw.codegen.host import generate
+from kina_hw.codegen.profiling import generate_profiled
 from kina_hw.plan.fusion import fuse
 from kina_hw.plan.memory import plan_memory
 from kina_hw.plan.merging import merge
@@ -32,9 +33,11 @@ PASSES = (
 )
 
 
-def lower(module: Module, target: Target) -> Program:
+def lower(module: Module, target: Target, profiled: bool = False) -> Program:
+    """A `profiled` program has one more result, which `codegen.profiling` describes."""
     result: Any = module
     for each in PASSES:
-        result = each.run(result, target)
+        run = generate_profiled if profiled and each.run is generate else each.run
+        result = run(result, target)
     assert isinstance(result, Program)
     return result

@@ -221,7 +221,8 @@ class _Function:
                 return f"vector.extract {self._name(vector)}[{lane}] : {type_} from {_type(vector.type)}"
             case ir.Shuffle(lanes):
                 return f"vector.shuffle {self._names(operands)} {list(lanes)} : {_types(operands)}"
-            case ir.Library(name):
+            case ir.Library() | ir.Clock() as op:
+                name = op.name if isinstance(op, ir.Library) else "clock_gettime"
                 signature = f"({_types(operands)}) -> {type_}"
                 self.module.globals[name] = f"func.func private @{name}{signature}"
                 return f"func.call @{name}({self._names(operands)}) : {signature}"

@@ -10,7 +10,7 @@ _OUTPUTS = (".npy", ".npz", ".safetensors")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s FILE [FN] [name=value ...] [-o OUT] [--backend BACKEND]"
+    parser.usage = "%(prog)s FILE [FN] [name=value ...] [-o OUT] [--backend BACKEND] [--profile]"
     parser.epilog = "example: kina run model.kina predict p=weights.safetensors 'x=[1,2,3]' H=12 -o y.npy"
     parser.add_argument("file", metavar="FILE", help="a .kina or .kir file")
     parser.add_argument(
@@ -25,6 +25,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--backend", choices=("jit", "mlir", "interpreter"), default="jit", help="default: jit"
     )
+    parser.add_argument(
+        "--profile", action="store_true", help="then print each kernel's time and speed on standard error"
+    )
 
 
 def _output(text: str) -> Path:
@@ -38,18 +41,28 @@ def _output(text: str) -> Path:
 
 
 def execute(options: argparse.Namespace) -> int:
-    from kina.backends import BACKENDS
-    from kina.commands import values, words
+    from kina.backends import BACKENDS, Native
+    from kina.commands import UsageError, values, words
     from kina.entry import Entry
     from kina_runtime import ArgumentError, DataError, RunError, write
 
+    backend = BACKENDS[options.backend]
+    if options.profile and not isinstance(backend, Native):
+        raise UsageError(
+            "--profile times kernels, and the interpreter has none; use --backend jit or mlir"
+        )
     name, bindings = words.split(options.words)
     program = words.open_program(options.file)
     function = words.choose(program, name)
     try:
-        result = Entry(program, function.name, BACKENDS[options.backend])(
-            **values.read_all(function, bindings)
-        )
+        arguments = values.read_all(function, bindings)
+        if options.profile:
+            from kina.profiling import Profiled
+
+            assert isinstance(backend, Native)
+            result, profile = Profiled(program, function.name, backend)(**arguments)
+        else:
+            result, profile = Entry(program, function.name, backend)(**arguments), None
         if options.output:
             write(options.output, result)
         else:
@@ -59,4 +72,7 @@ def execute(options: argparse.Namespace) -> int:
         if isinstance(error, RunError) and error.line:
             print(f"  --> {error.file}:{error.line}:{error.column}", file=sys.stderr)
         return 1
+    if profile:
+        sys.stdout.flush()
+        print(profile, file=sys.stderr)
     return 0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 
@@ -27,8 +27,10 @@ from kina_types.core.types import DType, Index
 _SLOT = 8
 
 
-def generate(plan: steps.Plan, target: Target) -> ir.Program:
-    builder = Builder(target)
+def generate(
+    plan: steps.Plan, target: Target, host: Callable[[Term, dict[str, str]], Host] | None = None
+) -> ir.Program:
+    builder, host = Builder(target), host or Host
     names = {procedure.function.name: f"function.{n}" for n, procedure in enumerate(plan)}
     called = {
         step.statement.op.function
@@ -37,25 +39,22 @@ def generate(plan: steps.Plan, target: Target) -> ir.Program:
         if isinstance(step, steps.Perform) and isinstance(step.statement.op, ops.Call)
     }
     builder.function(
-        ir.ENTRY, Role.HOST, [POINTER] * 5, lambda given: _Host(given[0], names).entry(plan[0], given[1:])
+        ir.ENTRY, Role.HOST, [POINTER] * 5, lambda given: host(given[0], names).entry(plan[0], given[1:])
     )
     for procedure in plan:
         if procedure.function.name in called:
-            _define(builder, procedure, names)
+            _define(builder, procedure, names[procedure.function.name], lambda call: host(call, names))
     return builder.finish()
 
 
-def _define(builder: Builder, procedure: steps.Procedure, names: dict[str, str]) -> None:
+def _define(builder: Builder, procedure: steps.Procedure, name: str, host: Callable[[Term], Host]) -> None:
     types = [
         POINTER,
         POINTER,
         *[INDEX] * len(procedure.function.generics),
         *map(_type, procedure.body.parameters),
     ]
-    name = names[procedure.function.name]
-    builder.function(
-        name, Role.HOST, types, lambda given: _Host(given[0], names).recursive(procedure, given[1:])
-    )
+    builder.function(name, Role.HOST, types, lambda given: host(given[0]).recursive(procedure, given[1:]))
 
 
 def _type(value: core.Value) -> Type:
@@ -66,7 +65,7 @@ def _count(extents: Sequence[Dim]) -> Dim:
     return prod(extents, start=Dim.of(1))
 
 
-class _Host:
+class Host:
     def __init__(self, call: Term, names: dict[str, str]) -> None:
         self.call, self.builder, self.names = call, call.builder, names
         self.dims = Dimensions(call)
@@ -123,18 +122,21 @@ class _Host:
 
     def _steps(self, body: steps.Body) -> None:
         for step in body.steps:
-            if isinstance(step, steps.Release):
-                self._release(self.values[step.buffer])
-            elif isinstance(step, steps.Perform):
-                statement = step.statement
-                self.dims.span = statement.span
-                found = self._perform(step, self._terms(step.operands))
-                self.values.update(zip(statement.results, found, strict=False))
-                for name, term in zip(statement.binds, found[len(statement.results) :], strict=True):
-                    self.dims.bind(name, term)
-            else:
-                self.dims.span = step.span
-                self._step(step)
+            self.run(step)
+
+    def run(self, step: steps.Step) -> None:
+        if isinstance(step, steps.Release):
+            self._release(self.values[step.buffer])
+        elif isinstance(step, steps.Perform):
+            statement = step.statement
+            self.dims.span = statement.span
+            found = self._perform(step, self._terms(step.operands))
+            self.values.update(zip(statement.results, found, strict=False))
+            for name, term in zip(statement.binds, found[len(statement.results) :], strict=True):
+                self.dims.bind(name, term)
+        else:
+            self.dims.span = step.span
+            self._step(step)
 
     def _step(self, step: steps.Allocate | steps.Claim | steps.Evaluate | steps.Launch) -> None:
         match step:

@@ -68,7 +68,9 @@ def _joined(writer: Launch, reader: Launch, needed_later: bool) -> Launch | None
     kernel = replace(kernel, values=tuple(rewrite(kernel.values, lambda node: node, {read: value})))
     if needed_later:
         kernel = replace(kernel, targets=(*kernel.targets, target), values=(*kernel.values, value))
-    return replace(reader, kernel=kernel).on((*reader.slots, *writer.slots))
+    return replace(reader, kernel=kernel, folds=writer.folds + reader.folds).on(
+        (*reader.slots, *writer.slots)
+    )
 
 
 def _finished(step: Step) -> Step:

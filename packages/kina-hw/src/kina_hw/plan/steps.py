@@ -62,6 +62,8 @@ class Launch:
     slots: tuple[ir.Value, ...]
     span: Span | None
     whole: bool = False
+    # The reductions and contractions that went into the kernel, which a profile names it after.
+    folds: tuple[ir.Statement, ...] = ()
 
     @property
     def outputs(self) -> tuple[ir.Value, ...]:

@@ -156,6 +156,11 @@ class Print:
 
 
 @dataclass(frozen=True, slots=True)
+class Clock:
+    """`(clock, pointer)`: the C library's `clock_gettime`."""
+
+
+@dataclass(frozen=True, slots=True)
 class FailIf:
     """`(condition, call, details...)`: ends the whole call with this entry of `Program.failures`."""
 
@@ -198,7 +203,7 @@ class If:
 # fmt: off
 Op: TypeAlias = (
     Compute | Shuffle | Library | Load | Store | Prefetch | Copy | Stack | Data | Allocate | Release | FailIf
-    | Print | Call | Parallel | For | While | If
+    | Print | Clock | Call | Parallel | For | While | If
 )
 # fmt: on
 
@@ -239,6 +244,14 @@ class Failure:
     span: Span | None
 
 
+@dataclass(frozen=True, slots=True)
+class Site:
+    """What one row of a profile measures."""
+
+    kind: str
+    span: Span | None
+
+
 ENTRY = "kina_entry"
 
 
@@ -249,6 +262,7 @@ class Program:
     target: Target
     functions: tuple[Function, ...]
     failures: tuple[Failure, ...]
+    sites: tuple[Site, ...] = ()
 
     @property
     def kernel_count(self) -> int:
