@@ -6,7 +6,7 @@ operand are copied.
 
 from __future__ import annotations
 
-from itertools import accumulate
+from itertools import accumulate, product
 
 from kina_hw.codegen import tasks
 from kina_hw.codegen.lookahead import LINE, pointer, reads
@@ -14,8 +14,9 @@ from kina_hw.codegen.products import Block, Contraction, Interval, Layout, Matri
 from kina_hw.codegen.scope import Scope
 from kina_hw.codegen.sharing import Part, call_part
 from kina_hw.numerics import elements
+from kina_hw.numerics.reductions import Monoid
 from kina_hw.tile import ir
-from kina_hw.tile.builder import Variable, current
+from kina_hw.tile.builder import Variable
 from kina_hw.tile.term import Term
 
 _MOST_ROWS = 16
@@ -26,6 +27,7 @@ _LEFT_STRIDE, _SUMS_STRIDE = _DEPTH + 2 * LINE // 4, _SUMS + 2 * LINE // 4
 _REGIONS = (_MOST_ROWS * _LEFT_STRIDE, _MOST_ROWS * _SUMS_STRIDE, _MOST_ROWS * _SUMS_STRIDE)
 _ROWS_AT_ONCE = 4
 _ROWS_AHEAD = 8
+_STREAMS = 8
 
 
 def most_rows(contraction: Contraction) -> int | None:
@@ -104,22 +106,8 @@ class _Streamer:
             old, new = (buffer.load(self.scalar, place, self.lanes) for buffer in (self.totals, sums))
             self.totals.store(old + new, place)
 
-    def _right(self, lanes: Scope, outer: Term, inner: Term, ahead: int) -> Term:
-        """A vector of the right operand.
-
-        It also asks for the one that many lines of the matrix further on.
-        """
-        assert lanes.lanes
-        if lanes.lanes.mask is None:
-            further = self.scope.inside({self.outer: outer + ahead, self.inner: inner})
-            for read in reads([self.value]):
-                self.builder.emit(ir.Prefetch(), [pointer(further, read)])
+    def _right(self, lanes: Scope, outer: Term, inner: Term) -> Term:
         return self.scope.inside({self.outer: outer, self.inner: inner}, lanes.lanes).vector(self.value)
-
-    def _per_line(self) -> int:
-        """How many vectors of the right operand, up to four, come from one cache line."""
-        sizes = [read.dtype.bytes for read in reads([self.value])]
-        return min(max(LINE // (max(sizes, default=LINE) * self.lanes), 1), 4)
 
     def _add_scaled_rows(self, depth: Interval, sums: Term) -> None:
         whole = depth[0] + ((depth[1] - depth[0]) & -_ROWS_AT_ONCE)
@@ -129,7 +117,11 @@ class _Streamer:
 
     def _add_rows(self, k: Term, count: int, left: Term, sums: Term) -> None:
         def body(scope: Scope, column: Term) -> None:
-            vectors = [self._right(scope, k + n, column, _ROWS_AHEAD) for n in range(count)]
+            vectors = [self._right(scope, k + n, column) for n in range(count)]
+            # A block's rows are short stretches, which the CPU does not see coming.
+            for n, read in product(range(count), reads([self.value])):
+                further = self.scope.inside({self.outer: k + (n + _ROWS_AHEAD), self.inner: column})
+                self.builder.emit(ir.Prefetch(), [pointer(further, read)])
             with self.builder.range(0, self.rows) as row:
                 place = row * _SUMS_STRIDE + (column - self.columns[0])
                 total = sums.load(self.scalar, place, vectors[0].lanes)
@@ -140,32 +132,20 @@ class _Streamer:
         self.scope.vectors(self.inner, self.columns, self.lanes, 2, body)
 
     def _dot_columns(self, depth: Interval, sums: Term) -> None:
-        builder, lanes, (first, stop) = self.builder, self.lanes, self.columns
-        with builder.range(first, stop, lanes) as column, builder.range(0, self.rows) as row:
-            columns = [(column + n).at_most(stop - 1) for n in range(lanes)]
+        """Columns far apart go together, so that each is a long stream which the CPU fetches ahead by itself."""
+        builder, (first, stop) = self.builder, self.columns
+        share = (stop - first).ceil_div(_STREAMS)
+        with builder.range(first, first + share) as column, builder.range(0, self.rows) as row:
+            columns = [(column + share * n).at_most(stop - 1) for n in range(_STREAMS)]
             totals = [Variable(self.zero) for _ in columns]
 
             def body(scope: Scope, k: Term) -> None:
                 # Lanes past the depth are zero on both sides.
-                assert scope.lanes
-                parts = range(0, scope.lanes.count, lanes)
-                place = row * _LEFT_STRIDE + (k - depth[0])
-                factors = [self.left.load(self.scalar, place + part, lanes) for part in parts]
+                factor = self.left.load(self.scalar, row * _LEFT_STRIDE - depth[0] + k, self.lanes)
                 for total, own in zip(totals, columns, strict=True):
-                    vector = self._right(scope, own, k, lanes)
-                    for factor, part in zip(factors, parts, strict=True):
-                        total.value = factor.fma(vector.shuffle(range(part, part + lanes)), total.value)
+                    total.value = factor.fma(self._right(scope, own, k), total.value)
 
-            self.scope.vectors(self.inner, depth, lanes, self._per_line(), body, totals)
-            sums.store(_sum_of_each(list(current(totals))), row * _SUMS_STRIDE + (column - first))
-
-
-def _sum_of_each(vectors: list[Term]) -> Term:
-    """One vector whose lane n is the sum of the lanes of vector n."""
-    lanes, bit = len(vectors), 1
-    while vectors[1:]:
-        low = [lanes + lane - bit if lane & bit else lane for lane in range(lanes)]
-        high = [lane + bit for lane in low]
-        pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors, bit = [a.shuffle(low, b) + a.shuffle(high, b) for a, b in pairs], bit * 2
-    return vectors[0]
+            self.scope.vectors(self.inner, depth, self.lanes, 1, body, totals)
+            for total, own in zip(totals, columns, strict=True):
+                (dot,) = Monoid("sum", self.value.dtype).halve((total.value,), 1)
+                sums.store(dot, row * _SUMS_STRIDE + (own - first))
