@@ -24,6 +24,7 @@ PROGRAMS = {
     "split": "let t = transpose(stack([x, sin(x), x * x])); sum(t[:, 0] * t[:, 1] * t[:, 2])",
     "slices of slices": "if N >= 2 { let m = outer(x); m[1][0] * sum(flip(m)[1:][0]) } else { sum(x) }",
     "windows": "if N >= 2 { sum(sin(windows(outer(x), 0, 2, 2))) + sum(windows(x, 0, 2) ** 3) } else { 0 }",
+    "picks": "let v: List[f64[N], 2] = [sin(x), x]; var s = x; for i in 0..N { s *= v[i % 2] }; sum(s)",
     "lookups": "let i = as_index(iota(N) // 2, N); sum(outer(x)[i]) * sum(scatter_add(x, i, x * x) ** 2)",
     "lookups in views": """
         let i = as_index(iota(N) // 2, N)

@@ -86,6 +86,8 @@ FAULTS = [
     ("Windows", "(windows 1 1 rows)", "(windows 1 2 rows)"),
     ("Windows", "(windows 1 1 rows)", "(windows 1 0 rows)"),
     ("Cumulate", "((sums (f32 S D))) (cumulate 1 rows)", "((sums ((index V) S D))) (cumulate 1 tokens#2)"),
+    ("Pick", "(pick (% S 2) added updated)", "(pick (% S 3) added updated)"),
+    ("Pick", "(pick (% S 2) added updated)", "(pick (% S 2) added last)"),
     ("Sort", "(sort 1 true rows)", "(sort 0 true rows)"),
     ("Positions", "(promises (<= M N))", "(promises (< M N))"),
     ("Positions", "(positions mask) (binds M)", "(positions mask) (binds M Z)"),

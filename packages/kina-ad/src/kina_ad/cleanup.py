@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import compress
 
 from kina_ad.erasure import erase
+from kina_ad.hoisting import hoisted
 from kina_ad.marks import Fence
 from kina_types.core import ops
 from kina_types.core.ir import Block, Function, Statement, Value
@@ -177,9 +178,8 @@ def _live(body: Block) -> set[Value | Statement]:
 
 def _sweep(block: Block, live: set[Value | Statement]) -> Block:
     kept = (statement for statement in block.statements if statement in live)
-    return replace(
-        block, statements=tuple(_narrow(each, live) if blocks_of(each.op) else each for each in kept)
-    )
+    narrowed = (_narrow(each, live) if blocks_of(each.op) else each for each in kept)
+    return replace(block, statements=tuple([each for statement in narrowed for each in hoisted(statement)]))
 
 
 def _narrow(statement: Statement, live: set[Value | Statement]) -> Statement:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import partial
 from typing import TypeVar
 
 from kina_ad import errors
@@ -14,6 +15,7 @@ from kina_ad.recursion import signature_of
 from kina_ad.regions import Context, Finished, Names, Region
 from kina_ad.residual import Residualiser
 from kina_ad.specialisation import Specialisation, Staged, static_dimensions
+from kina_ad.unrolling import with_unrolling
 from kina_ad.values import Environment, Outcome, Static, fresh, leaves, tensors
 from kina_smt import Dim, TooComplexError
 from kina_types.core.display import show
@@ -31,7 +33,7 @@ def stage(module: Module, name: str, specialisation: Specialisation | None = Non
     if function is None:
         raise errors.bad_entry(name, "the module has no function of that name").at(None)
     try:
-        return _stage(module, function, specialisation or Specialisation())
+        return with_unrolling(partial(_stage, module, function, specialisation or Specialisation()))
     except errors.Refusal as refusal:
         raise refusal.at(function.span) from None
     except TooComplexError as error:
@@ -40,7 +42,9 @@ def stage(module: Module, name: str, specialisation: Specialisation | None = Non
         raise errors.too_complex("its branches, loops or types nest too deeply").at(function.span) from None
 
 
-def _stage(module: Module, function: Function, specialisation: Specialisation) -> Staged:
+def _stage(
+    module: Module, function: Function, specialisation: Specialisation, unrolled: Collection[Block]
+) -> Staged:
     public = entry_points(module)[function.name]
     substitution = Substitution(
         {each.name: _argument(function, each, specialisation) for each in public.generics}
@@ -48,7 +52,7 @@ def _stage(module: Module, function: Function, specialisation: Specialisation) -
     generics = _open_generics(public, substitution)
     facts = tuple(map(substitution.fact, function.facts))
     context = Context(Region(Names(generic.name for generic in generics), facts))
-    evaluator = Evaluator(module, function.name, context)
+    evaluator = Evaluator(module, function.name, context, unrolled)
     signature = context.rename(signature_of(function), substitution)
 
     defaults = dict(function.defaults)

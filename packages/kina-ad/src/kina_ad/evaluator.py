@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from functools import cache
 
 from kina_ad import errors, handling
-from kina_ad.analysis import lengths_walked, recursive_functions
+from kina_ad.analysis import recursive_functions
 from kina_ad.batching import vmap
 from kina_ad.branches import branch, settle
 from kina_ad.derivatives import Derivatives
@@ -18,8 +18,20 @@ from kina_ad.packs import expand
 from kina_ad.recursion import Specialiser
 from kina_ad.regions import Context, Unreachable
 from kina_ad.residual import Perform
-from kina_ad.structures import at_position, leafwise
-from kina_ad.values import Cell, Choice, Closure, Condition, Environment, Outcome, Signature, Static, tensor
+from kina_ad.structures import at_position, leafwise, pick
+from kina_ad.unrolling import Unroller
+from kina_ad.values import (
+    Cell,
+    Choice,
+    Closure,
+    Condition,
+    Environment,
+    Outcome,
+    Signature,
+    Static,
+    leaves,
+    tensor,
+)
 from kina_smt import Dim, Not, TooComplexError
 from kina_syntax import Span
 from kina_types.core import ops
@@ -38,13 +50,13 @@ _BOOL = TensorType(DType.BOOL, ())
 
 
 class Evaluator:
-    def __init__(self, module: Module, entry: str, context: Context) -> None:
+    def __init__(self, module: Module, entry: str, context: Context, unrolled: Collection[Block]) -> None:
         self._context = context
         self._functions = {function.name: function for function in module.functions}
         self.effects = {effect.name: effect for effect in module.effects}
         self._recursive = recursive_functions(module)
         self._free_values = cache(free_values)
-        self._lengths_walked = cache(lengths_walked)
+        self._unroller = Unroller(self._functions, unrolled)
         self._inlined: Counter[Block] = Counter()
         self._unrolling: set[Hashable] = set()
         self._evaluated = 0
@@ -271,7 +283,12 @@ class Evaluator:
         position = substitution.dim(op.position)
         if position.constant is not None and 0 <= position.constant < len(whole):
             return Outcome([result(position.constant)])
+        if position.constant is not None or not whole:
+            raise Unreachable
         type_ = substitution.type(statement.results[0].type)
+        if isinstance(op, ops.Part) and all(isinstance(leaf, Value) for leaf in leaves(whole)):
+            return Outcome([(yield from pick(position, whole, type_, span))])
+        self._unroller.prefer_literal_position()
         return (yield from at_position(self._context, position, len(whole), result, type_, span))
 
     def _require(
@@ -338,17 +355,21 @@ class Evaluator:
             inside = environment.extend({op.index: index}, in_range(Dim.var(op.index), op.start, op.stop))
             return self._iteration(op.body, cells, inside)
 
+        def loop() -> Computation[None]:
+            index = context.region.names.fresh(op.index)
+            return for_loop(context, index, start, stop, iteration(Dim.var(index)), span)
+
         if start.constant is not None and stop.constant is not None:
-            longest = max(
-                (substitution.dim(each).constant or 0 for each in self._lengths_walked(op)), default=0
-            )
-            if stop.constant - start.constant <= longest:
-                for position in range(start.constant, stop.constant):
-                    yield from iteration(Dim.of(position))
+            passes = stop.constant - start.constant
+            if self._unroller.walks_a_list(op, passes, substitution):
+                if (yield from self._unroller.keeps(op, passes)):
+                    yield from self._unroller.keeping(op, loop())
+                else:
+                    for position in range(start.constant, stop.constant):
+                        yield from iteration(Dim.of(position))
                 return
         if not context.evident(at_least(start - stop, 0)):
-            index = context.region.names.fresh(op.index)
-            yield from for_loop(context, index, start, stop, iteration(Dim.var(index)), span)
+            yield from loop()
 
     def _while(
         self, op: ops.While, cells: Sequence[Cell], environment: Environment, span: Span | None

@@ -64,6 +64,8 @@ def expand(statement: Statement, substitution: Substitution, results: Sequence[V
             return replace(op, axis=first([op.axis])[0])
         case ops.Windows(axis, stride):
             return ops.Windows(first([axis])[0], substitution.dim(stride))
+        case ops.Pick(position):
+            return ops.Pick(substitution.dim(position))
         case ops.Size(dim):
             return ops.Size(substitution.dim(dim))
         case _:

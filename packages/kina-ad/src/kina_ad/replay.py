@@ -79,8 +79,8 @@ class Copier:
                 )
             case ops.Windows(axis, stride):
                 return ops.Windows(axis, dims.dim(stride))
-            case ops.Size(dim):
-                return ops.Size(dims.dim(dim))
+            case ops.Size(dim) | ops.Pick(dim):
+                return type(op)(dims.dim(dim))
             case ops.Require(fact, text):
                 return ops.Require(fact and dims.fact(fact), text)
             case ops.Call(function, arguments):
@@ -121,7 +121,7 @@ def free_dims(block: Block) -> frozenset[str]:
                     terms.update((start, stop))
                 case ops.Slice(starts, steps) | ops.Update(starts, steps):
                     terms.update(starts, steps)
-                case ops.Windows(_, dim) | ops.Size(dim):
+                case ops.Windows(_, dim) | ops.Size(dim) | ops.Pick(dim):
                     terms.add(dim)
                 case ops.Call(_, arguments):
                     terms.update(arguments)

@@ -6,13 +6,31 @@ from collections.abc import Callable, Sequence
 
 from kina_ad.branches import branch
 from kina_ad.machine import Computation
-from kina_ad.regions import Context, Unreachable
-from kina_ad.residual import emit, spread, zeros
-from kina_ad.values import Outcome, Signature, Static, parts, tensor
+from kina_ad.regions import Context
+from kina_ad.residual import Perform, emit, spread, zeros
+from kina_ad.values import Outcome, Signature, Static, combine, parts, tensor
 from kina_smt import Compare, Dim
 from kina_syntax import Span
 from kina_types.core import ops
+from kina_types.core.ir import Statement, Value
 from kina_types.core.types import TensorType, Type
+
+
+def pick(position: Dim, items: Sequence[Static], type_: Type, span: Span | None) -> Computation[Static]:
+    """The item at a position that is known at run time, from a list that holds no function."""
+    statements = []
+
+    def leaf(leaf_type: Type, *choices: Static) -> Static:
+        if len(set(choices)) == 1:
+            return choices[0]
+        result = Value("", leaf_type)
+        statements.append(Statement(ops.Pick(position), tuple(map(tensor, choices)), (result,), span))
+        return result
+
+    item = combine(type_, items, leaf)
+    for statement in statements:
+        yield Perform(statement)
+    return item
 
 
 def at_position(
@@ -36,8 +54,6 @@ def at_position(
 
         return (yield from branch(context, below, side, Signature((type_,)), span))
 
-    if position.constant is not None or not length:
-        raise Unreachable
     return (yield from among(0, length))
 
 

@@ -76,7 +76,9 @@ def _one_by_one(batch: Batch, statement: Statement) -> Computation[None]:
 def _tensor(batch: Batch, statement: Statement) -> Computation[None]:
     if not batch.variation.among(own_dims(statement)):
         return tensors.shift(batch, statement)
-    return (_one_by_one if isinstance(statement.op, ops.Windows) else tensors.lookup)(batch, statement)
+    return (_one_by_one if isinstance(statement.op, ops.Windows | ops.Pick) else tensors.lookup)(
+        batch, statement
+    )
 
 
 def _measure(batch: Batch, statement: Statement) -> Computation[None]:

@@ -38,7 +38,7 @@ def _following(op: ops.Broadcast | ops.Gather | ops.Scatter) -> ops.Op:
 
 # B-Shift: what each operation becomes once all its operands have the batch as their first axis.
 SHIFTS: Mapping[type, Callable[[Any], ops.Op]] = {
-    **dict.fromkeys((ops.Map, ops.Reshape, ops.AsIndex), _same),
+    **dict.fromkeys((ops.Map, ops.Reshape, ops.AsIndex, ops.Pick), _same),
     **dict.fromkeys((ops.Concat, ops.Windows, ops.Cumulate, ops.Sort), _next_axis),
     **dict.fromkeys((ops.Slice, ops.Update), _whole_first_axis),
     **dict.fromkeys((ops.Broadcast, ops.Gather, ops.Scatter), _following),

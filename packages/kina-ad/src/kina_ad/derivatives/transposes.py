@@ -23,6 +23,11 @@ def _concat(op: ops.Concat, t: Term, operands: Sequence[Term], place: int) -> Te
     return t.slice(op.axis, start, operands[place].shape[op.axis])
 
 
+def _pick(op: ops.Pick, t: Term, operands: Sequence[Term], place: int) -> Term:
+    distance = t.writer.emit(ops.Size(op.position - place), [], DType.I64, ())
+    return distance.apply("equal", 0).broadcast((), t.shape).select(t, 0)
+
+
 def _update(op: ops.Update, t: Term, operands: Sequence[Term], place: int) -> Term:
     if place == 0:
         return t.through(op, t.shape, t.writer.zeros(operands[1].value))
@@ -62,6 +67,7 @@ TRANSPOSES: Mapping[type, Callable[[Any, Term, Sequence[Term], int], Term | Spar
     ops.Broadcast: _broadcast,
     ops.Slice: lambda op, t, operands, place: Sliced(op.starts, op.steps, t),
     ops.Concat: _concat,
+    ops.Pick: _pick,
     ops.Update: _update,
     ops.Gather: lambda op, t, operands, place: Gathered(op.axes, tuple(operands[1:]), t),
     ops.Scatter: _scatter,

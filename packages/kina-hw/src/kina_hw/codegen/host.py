@@ -70,6 +70,8 @@ class Host:
         self.call, self.builder, self.names = call, call.builder, names
         self.dims = Dimensions(call)
         self.values: dict[core.Value, Term] = {}
+        # For each tensor that the entry point is given, the table of arguments and its place there.
+        self.arguments: dict[core.Value, tuple[Term, int]] = {}
 
     # Functions.
 
@@ -80,6 +82,7 @@ class Host:
             self.dims.bind(generic.name, dims.load(Scalar.I64, n))
         for n, value in enumerate(body.parameters):
             pointer = arguments.load(Scalar.POINTER, n)
+            self.arguments[value] = arguments, n
             self.values[value] = pointer if is_buffer(value) else elements.load(pointer, tensor(value).dtype)
         self._steps(body)
         self.dims.span = procedure.function.span
@@ -186,6 +189,8 @@ class Host:
                         ir.Data(elements.encode(values, tensor(statement.results[0]).dtype)), (), POINTER
                     )
                 ]
+            case ops.Pick(position):
+                return [self._pick(step.operands, self.dims.value(position))]
             case ops.Measure():
                 return [operands[0].at_least(0)]
             case ops.Require():
@@ -224,6 +229,24 @@ class Host:
                 with builder.repeat(lambda: self._body(step.bodies[0], current(carry))[0], carry):
                     assign(carry, self._body(step.bodies[1], current(carry)))
                 return list(current(carry))
+
+    def _pick(self, values: Sequence[core.Value], position: Term) -> Term:
+        if not is_buffer(values[0]):
+            picked, *others = self._terms(values)
+            for n, other in enumerate(others, 1):
+                picked = position.equals(n).select(other, picked)
+            return picked
+        if all(value in self.arguments for value in values):
+            # Their addresses are in a table already, so the code does not grow with their number.
+            tables, places = zip(*(self.arguments[value] for value in values), strict=True)
+            data = self.builder.value(ir.Data(elements.encode(places, DType.I64)), (), POINTER)
+            table: Term = tables[0]
+            position = data.load(Scalar.I64, position)
+        else:
+            table = self.builder.stack(len(values) * _SLOT)
+            for n, pointer in enumerate(self._terms(values)):
+                table.store(pointer, n)
+        return table.load(Scalar.POINTER, position)
 
     def _require(self, op: ops.Require, operands: Sequence[Term]) -> None:
         holds = operands[0] if op.fact is None else self.dims.holds(op.fact)

@@ -2,7 +2,8 @@
 
 A body owns the buffers that it makes, those that a loop carries into it, and those that a branch is the last
 to use. It releases each after its last use, or gives it away. Arguments and constants are only borrowed, so a
-claim on one copies it: that is why inputs never change.
+claim on one copies it: that is why inputs never change. What a `Pick` gives is borrowed too, and a use of it
+is a use of every buffer that it may be.
 """
 
 from __future__ import annotations
@@ -57,19 +58,28 @@ class _Planner:
     def __init__(self, body: Body) -> None:
         self.claimed = {step.source for step in steps.every_step(body.steps) if isinstance(step, steps.Claim)}
         self.stack_left = _STACK_PER_FUNCTION
+        self.lenders: dict[ir.Value, tuple[ir.Value, ...]] = {}
+        for step in steps.every_step(body.steps):
+            if isinstance(step, steps.Perform) and isinstance(step.statement.op, ops.Pick):
+                buffers = list(filter(is_buffer, step.operands))
+                self.lenders[step.statement.results[0]] = (*buffers, *self._lent(buffers))
+
+    def _lent(self, values: Iterable[ir.Value]) -> dict[ir.Value, None]:
+        """The buffers that those of the values which are picked may be."""
+        return {lender: None for value in values for lender in self.lenders.get(value, ())}
 
     def body(self, body: Body, given: Iterable[ir.Value]) -> Body:
-        last = {value: n for n, step in enumerate(body.steps) for value in steps.needs(step)}
+        needs = [dict.fromkeys(steps.needs(step)) for step in body.steps]
+        lent = list(map(self._lent, needs))
+        last = {value: n for n in range(len(needs)) for value in needs[n] | lent[n]}
         last.update(dict.fromkeys(body.results, len(body.steps)))
         owned = set(given := [value for value in given if is_buffer(value)])
         planned: list[Step] = [steps.Release(value) for value in given if value not in last]
         for n, step in enumerate(body.steps):
-            dying = [
-                value for value in dict.fromkeys(steps.needs(step)) if value in owned and last[value] == n
-            ]
+            dying = [value for value in needs[n] | lent[n] if value in owned and last[value] == n]
             decided, taken, made = self._step(step, dying)
             if isinstance(decided, steps.Launch):
-                decided, taken = _in_place(planned, decided, dying)
+                decided, taken = _in_place(planned, decided, [x for x in dying if x not in lent[n]])
             owned.update(made)
             planned.append(decided)
             planned += [steps.Release(value) for value in dying if value not in taken]
@@ -89,8 +99,9 @@ class _Planner:
                     return step, (), [buffer]
                 self.stack_left -= size
                 return replace(step, on_stack=True), (), []
-            case steps.Claim(buffer):
-                return replace(step, move=bool(dying)), dying, [buffer]
+            case steps.Claim(buffer, source):
+                taken = [source] if source in dying else []
+                return replace(step, move=bool(taken)), taken, [buffer]
             case steps.Perform(statement, operands, bodies):
                 made = list(filter(is_buffer, statement.results))
                 match statement.op:
@@ -104,7 +115,7 @@ class _Planner:
                         *tests, body = bodies
                         planned = (*[self.body(test, ()) for test in tests], self.body(body, body.parameters))
                         return replace(step, bodies=planned), operands, made
-                    case ops.Constant() | ops.AsIndex():
+                    case ops.Constant() | ops.AsIndex() | ops.Pick():
                         return step, (), []
                     case _:
                         return step, (), made

@@ -169,6 +169,21 @@ def _if(b: Builder, op: ops.If, statement: ir.Statement, operands: list[Value]) 
     )
 
 
+def _pick(b: Builder, op: ops.Pick, statement: ir.Statement, operands: list[Value]) -> list[Value]:
+    position = b.dim(op.position)
+
+    def among(low: int, high: int) -> list[Value]:
+        if low + 1 == high:
+            return [operands[low]]
+        middle = (low + high) // 2
+        below = b.compare("ult", position, b.index(middle))
+        return b.branch(
+            below, _outcome_of(statement), lambda: among(low, middle), lambda: among(middle, high)
+        )
+
+    return among(0, len(operands))
+
+
 def _for(b: Builder, op: ops.For, _: ir.Statement, operands: list[Value]) -> list[Value]:
     def step(i: Value, current: list[Value]) -> list[Value]:
         b.bind([op.index], [i])
@@ -205,6 +220,7 @@ RULES: Mapping[type, Callable[[Builder, Any, ir.Statement, list[Value]], list[Va
     ops.AsIndex: _as_index,
     ops.Require: _require,
     ops.Print: _print,
+    ops.Pick: _pick,
     ops.If: _if,
     ops.For: _for,
     ops.While: _while,

@@ -165,6 +165,13 @@ class Positions:
 
 
 @dataclass(frozen=True, slots=True)
+class Pick:
+    """The operand at `position`, which is proved to be one of theirs."""
+
+    position: Dim
+
+
+@dataclass(frozen=True, slots=True)
 class Size:
     """A dimension as a scalar: an i64, or an `Index` whose bound it is proved to be under."""
 
@@ -385,7 +392,7 @@ class CustomJvp:
 FlatOp: TypeAlias = (
     Constant | Iota | Map | Reduce | Contract | Reshape | Transpose | Broadcast | Slice | Concat
     | Update | Gather | Scatter | Windows | Cumulate | Sort | Positions
-    | Size | Measure | AsIndex | Require | Print
+    | Pick | Size | Measure | AsIndex | Require | Print
     | If | For | While | Call
 )
 Transformation: TypeAlias = Vjp | Jvp | StopGradient | Vmap | Checkpoint | CustomVjp | CustomJvp

@@ -142,6 +142,8 @@ class _Interpreter:
                 if problem := _out_of_range(operands[0], _tensor(statement.results[0]), dims):
                     raise Failure("K7120", f"as_index failed: {problem}", statement.span)
                 return operands, []
+            case ops.Pick(place):
+                return [operands[place.evaluate(dims)]], []
             case ops.Measure():
                 return [], [max(0, int(operands[0]))]
             case ops.Positions():

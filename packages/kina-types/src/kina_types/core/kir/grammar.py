@@ -73,6 +73,7 @@ OPERATIONS: Mapping[str, tuple[type[ops.Op], tuple[Field, ...]]] = {
     "cumulate": (ops.Cumulate, (Field.AXIS,)),
     "sort": (ops.Sort, (Field.AXIS, Field.FLAG)),
     "positions": (ops.Positions, ()),
+    "pick": (ops.Pick, (Field.DIM,)),
     "size": (ops.Size, (Field.DIM,)),
     "measure": (ops.Measure, ()),
     "as-index": (ops.AsIndex, ()),

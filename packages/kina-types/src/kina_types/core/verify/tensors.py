@@ -107,6 +107,14 @@ def _concat(scope: Scope, op: ops.Concat, operands: Operands, result: TensorType
     scope.prove(Compare("==", total, whole), "the parts make up the result")
 
 
+def _pick(scope: Scope, op: ops.Pick, operands: Operands, result: TensorType) -> None:
+    need(operands, "there is nothing to pick")
+    scope.dim(op.position)
+    scope.prove_all(in_range(op.position, _ZERO, Dim.of(len(operands))), f"operand {op.position} is picked")
+    for operand in operands:
+        scope.subtype(operand, result)
+
+
 def _update(scope: Scope, op: ops.Update, operands: Operands, result: TensorType) -> None:
     base, part = operands
     scope.subtype(base, result)
@@ -183,6 +191,7 @@ RULES: Mapping[type, tuple[Callable[[Scope, Any, Operands, TensorType], None], i
     ops.Update: (_update, 2),
     ops.Gather: (_gather, None),
     ops.Scatter: (_scatter, None),
+    ops.Pick: (_pick, None),
     ops.Windows: (_windows, 1),
     ops.Cumulate: (_cumulate, 1),
     ops.Sort: (_sort, 1),
