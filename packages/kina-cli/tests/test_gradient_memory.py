@@ -1,17 +1,14 @@
 """What gradients cost, counted in bytes rather than in time."""
 
-import ctypes
-from dataclasses import replace
-
 import numpy as np
 import pytest
+from allocation_support import count_requests
 from cli_support import assert_close, loads, normal
 
 import kina
 import kina_ad
 import kina_runtime
 import kina_types
-from kina import backends
 from kina_smt import Dim
 from kina_types.core import ops
 from kina_types.core.walk import blocks_of, nested
@@ -44,33 +41,10 @@ fn walk[V, D, S](t: f32[V, D], at: Index[V][S]) -> f32 where S < V, D >= 1 {{
 fn slope[V, D, S](t: f32[V, D], at: Index[V][S]) -> f32[V, D] where S < V, D >= 1 {{ grad(walk)(t, at) }}
 """
 
-# As in native/include/kina/abi.h, where `allocate` is the first field of a call.
-ALLOCATE = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
-ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 5)
-
 
 @pytest.fixture
 def requests(monkeypatch):
-    """The size of each block that code on the back end "counting" asks for."""
-    sizes = []
-
-    def counting(*job):
-        built = backends.JIT(*job)
-
-        @ENTRY
-        def entry(call, *rest):
-            field = ctypes.c_void_p.from_address(call)
-            address = field.value
-            counted = ALLOCATE(lambda call, size: sizes.append(size) or ALLOCATE(address)(call, size))
-            field.value = ctypes.cast(counted, ctypes.c_void_p).value
-            status = ENTRY(built.entry)(call, *rest)
-            field.value = address
-            return status
-
-        return replace(built, entry=ctypes.cast(entry, ctypes.c_void_p).value, owner=(built, entry))
-
-    monkeypatch.setitem(backends.BACKENDS, "counting", counting)
-    return sizes
+    return count_requests(monkeypatch)
 
 
 def tables_allocated(step, requests):
