@@ -104,3 +104,13 @@ def test_bits_do_not_depend_on_threads():
     first, *others = (compiled(BATCHED, HOST)(a, b, threads=threads)[0] for threads in (1, 2, 7, 64))
     np.testing.assert_allclose(first, a @ b, atol=1e-4)
     assert all(other.tobytes() == first.tobytes() for other in others)
+
+
+def test_axes_that_are_merged_and_split_again_still_fuse():
+    layer = compiled("""import std.nn { batch_norm, conv2d, relu }
+    fn f[B, C, O, H, W](x: f32[B, C, H, W], w: f32[O, C, 2, 2], n: f32[4, O]) where H >= 2, W >= 2 {
+      relu(batch_norm(conv2d(x, w), n[0], abs(n[1]), n[2], n[3]))
+    }""")
+    assert layer.program.kernel_count == 2  # One finds each channel's scale.
+    for b, c, o, h, w in [(1, 1, 1, 2, 2), (2, 5, 7, 9, 30), (2, 3, 4, 5, 5)]:
+        layer.agrees(whole(b, c, h, w), whole(o, c, 2, 2), normal(4, o), tolerance=1e-4)

@@ -237,9 +237,8 @@ class _Writer:
 
     def _formula(self, statement: ir.Statement, point: Point) -> Expr:
         op, dtype = statement.op, tensor(statement.results[0]).dtype
-        if self.fuser.indexer.merges_axes(
-            statement
-        ):  # Only into a scalar: any other such reshape is an alias.
+        if not self.fuser.indexer.is_affine(statement, point):
+            # Only into a scalar: any other such reshape is an alias.
             (source,) = statement.operands
             return self.element(source, (Dim.of(0),) * len(shape(source)))
         match op:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import TypeAlias
 
 from kina_hw.plan.expressions import LOOKUP_PREFIX, LOOP_PREFIX, Loop, Nest, loop_names
@@ -81,20 +82,29 @@ class Indexer:
     def _deepest(self, point: Point) -> str:
         return max(_names(point), key=lambda name: len(self._paths[name]), default="")
 
-    def merges_axes(self, statement: ir.Statement) -> bool:
-        """Whether this is a reshape whose operand's point is no affine function of the result's."""
-        return isinstance(statement.op, ops.Reshape) and self._splits[statement] is None
+    def is_affine(self, statement: ir.Statement, point: Point) -> bool:
+        """False for a reshape whose operand could be found at this point only by dividing."""
+        return not isinstance(statement.op, ops.Reshape) or self._reshaped(statement, point) is not None
+
+    def _reshaped(self, statement: ir.Statement, point: Point) -> Point | None:
+        source, result = shape(statement.operands[0]), shape(statement.results[0])
+        if (groups := self._splits[statement]) is not None:
+            return tuple(row_major([point[a] for a in axes], [result[a] for a in axes]) for axes in groups)
+        # Merged axes come apart again if each has a loop of its own, as when a later reshape splits them.
+        offset = row_major(point, result)
+        loops = [loop for loop in self._loops.values() if loop.name in offset.variables]
+        steps = {(x.extent, offset.substitute({x.name: x.variable + 1}) - offset): x.variable for x in loops}
+        strides = [prod(source[axis + 1 :], start=Dim.of(1)) for axis in range(len(source))]
+        found = tuple(steps.get(pair, _ZERO) for pair in zip(source, strides, strict=True))
+        return found if row_major(found, source) == offset and loops else None
 
     def access(self, statement: ir.Statement, point: Point) -> Access:
         """A gather's table is read at `@0`, `@1` and so on, which stand for the values of its indices."""
         operands = statement.operands
         match statement.op:
             case ops.Reshape():
-                extents, groups = shape(statement.results[0]), self._splits[statement]
-                assert groups is not None
-                source = tuple(
-                    row_major([point[a] for a in axes], [extents[a] for a in axes]) for axes in groups
-                )
+                source = self._reshaped(statement, point)
+                assert source is not None
             case ops.Transpose(permutation):
                 source = tuple(point[permutation.index(axis)] for axis in range(len(point)))
             case ops.Broadcast(axes):

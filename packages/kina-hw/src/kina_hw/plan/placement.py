@@ -165,7 +165,7 @@ class _Placer:
             self.stored.add(value)
         if value in self.stored:
             uses = {self._kernel(statement, block, shape(value))}
-        if uses and self.indexer.merges_axes(statement):
+        if not all(self.indexer.is_affine(statement, use.point) for use in uses):
             self.stored.add(statement.operands[0])  # Its buffer is then also the result's.
             return
         tiled = is_tiled(statement)
