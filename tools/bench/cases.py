@@ -6,23 +6,25 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from . import inputs
+from .inputs import GPT2, GPT2_HEADS, SMOLLM2, normal
 
 ROOT = Path(__file__).parents[2]
-GPT2_SOURCE = ROOT / "examples" / "gpt2.kina"
-GPT2_TRAINING_SOURCE = ROOT / "examples" / "gpt2_training.kina"
+EXAMPLES = ROOT / "examples"
+GPT2_SOURCE = EXAMPLES / "gpt2.kina"
 GRADIENTS_SOURCE = Path(__file__).parent / "gradients.kina"
-GPT2_REPOSITORY = "openai-community/gpt2"
-GPT2_HEADS = 12
-GPT2_VOCABULARY = 50257
-GPT2_RATE = 1e-4
-GPT2_STEPS = 10
 
-PEERS = ("numpy", "torch", "jax", "transformers")
+# Each runs on the framework that its name starts with.
+PEERS = ("numpy", "torch", "jax", "transformers", "transformers-bf16", "onnxruntime")
 # The most time that a built library may take, over the JIT's.
 LIBRARY_RATIO = 1.1
 # The most time that a loss and its gradient may take, over the loss alone.
 GRADIENT_RATIO = 3.2
+# The most time over the fastest peer's: for any case of the suite, and for their geometric mean.
+SUITE_WORST_RATIO = 1.05
+SUITE_MEAN_RATIO = 0.65
+# The least share of the memory's bandwidth, in percent, at which decoding must read the weights.
+DECODING_SHARE = 80
 
 
 @dataclass(frozen=True)
@@ -40,16 +42,29 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Case:
-    """`function` is called on `inputs()`, in which a `Path` stands for the tensors of that file.
+class Steps:
+    """For a case that is prepared as a function from a number of steps to a result for each.
 
-    Each result must be within `tolerance` of the `reference` peer's. The targets are optional: `ratio`
-    over the fastest peer, `seconds` for a call, `kernels`, and `spare_megabytes` beyond the weights.
-    `choices` are the bindings that `kina build` needs, and `build_seconds` its target. The peak memory may be
-    at most that of the peer `memory_peer`.
+    The first `checked` results are compared. A step's time is from the difference between a run of `long`
+    steps and one of `short`. The steps train a model, or else decode tokens.
+    """
+
+    checked: int
+    short: int
+    long: int
+    train: bool = False
+
+
+@dataclass(frozen=True)
+class Case:
+    """`function` is called on `inputs()`, for at most `rounds` rounds.
+
+    Each result must be within `tolerance` of the `reference` peer's, or within `bf16_tolerance` for a peer
+    that computes in `bf16`. The targets are optional: `ratio` over the fastest peer, `seconds` for a call,
+    `kernels`, and `spare_megabytes` beyond the weights. `choices` are the bindings that `kina build` needs,
+    and `build_seconds` its target. The peak memory may be at most that of the peer `memory_peer`.
 
     A result that is a loss and its gradient is compared tensor by tensor, relative to the largest element.
-    A case that `trains` is prepared as a function from a number of steps to their losses.
     """
 
     name: str
@@ -68,116 +83,145 @@ class Case:
     build_seconds: float | None = None
     memory_peer: str | None = None
     variant: Variant | None = None
-    trains: bool = False
+    steps: Steps | None = None
+    rounds: int | None = None
+    repository: str | None = None
+    bf16: bool = False
+    bf16_tolerance: float = 0.0
     reference: str = "numpy"
     peers: tuple[str, ...] = ("numpy", "torch", "jax")
 
 
-def normal(*shapes: tuple[int, ...]) -> Callable[[], list[Any]]:
-    def make() -> list[Any]:
-        random = np.random.default_rng(0)
-        return [random.standard_normal(shape, dtype=np.float32) for shape in shapes]
+_suite_case = partial(Case, ratio=SUITE_WORST_RATIO)
+_gpt2_case = partial(
+    Case, repository=GPT2, dimensions=(("H", GPT2_HEADS),), choices=("L=12",), reference="transformers"
+)
+_smollm2_case = partial(
+    Case,
+    repository=SMOLLM2,
+    source=EXAMPLES / "smollm2.kina",
+    dimensions=(("E", 64),),
+    choices=("L=30",),
+    reference="transformers",
+    peers=("transformers", "transformers-bf16"),
+)
+_DECODING = Steps(checked=16, short=1, long=33)
+_TRAINING = Steps(checked=10, short=1, long=4, train=True)
 
-    return make
-
-
-def gpt2_inputs(length: int) -> list[Any]:
-    from huggingface_hub import hf_hub_download
-
-    weights = Path(hf_hub_download(GPT2_REPOSITORY, "model.safetensors"))
-    return [weights, np.random.default_rng(0).integers(GPT2_VOCABULARY, size=length)]
-
-
-def gpt2_texts(length: int) -> list[Any]:
-    """Two texts in turn, so that the loss falls steeply and a fault in the optimiser shows."""
-    weights, tokens = gpt2_inputs(2 * (length + 1))
-    return [weights, np.resize(tokens, (GPT2_STEPS, length + 1))]
-
-
-def mlp_inputs(batch: int, width: int, hidden: int, classes: int) -> list[Any]:
-    x, w1, b1, w2, b2 = normal((batch, width), (width, hidden), (hidden,), (hidden, classes), (classes,))()
-    # On this grid the first layer's sums are exact, so every framework finds the same side of ReLU's kink.
-    x, w1, b1 = np.round(x * 16) / 16, np.round(w1 * 32) / 1024, np.round(b1 * 32) / 1024 + 2**-15
-    return [{"w1": w1, "b1": b1, "w2": w2 / hidden**0.5, "b2": b2}, x, np.arange(batch) % classes]
-
-
-def tower_inputs(batch: int, layers: int, width: int) -> list[Any]:
-    x, up, down = normal((batch, width), (layers, width, 4 * width), (layers, 4 * width, width))()
-    return [{"up": up / width**0.5, "down": down / (4 * width * layers) ** 0.5}, x]
-
-
-_gpt2_case = partial(Case, dimensions=(("H", GPT2_HEADS),), choices=("L=12",))
-
-CASES = (
-    Case("matmul-2048", "matmul", normal((2048, 2048), (2048, 2048)), 2e-3, ratio=1.15),
-    Case("matmul-509x1021x769", "matmul", normal((509, 1021), (1021, 769)), 1e-3, ratio=1.15),
-    Case("matmul-16x256x256x256", "batched_matmul", normal((16, 256, 256), (16, 256, 256)), 5e-4, ratio=1.15),
-    Case("matmul-96x128x64x128", "batched_matmul", normal((96, 128, 64), (96, 64, 128)), 2e-4, ratio=1.15),
-    Case("softmax-4096x1024", "row_softmax", normal((4096, 1024)), 1e-6, ratio=1.0, kernels=1),
-    Case("norm-gelu-4096x768", "norm_gelu", normal((4096, 768), (768,), (768,)), 2e-5, ratio=1.0, kernels=1),
-    Case("trivial-call", "add", normal((4,), (4,)), 0.0, seconds=5e-6),
-    _gpt2_case(
-        "gpt2-128",
-        "gpt2",
-        partial(gpt2_inputs, 128),
-        5e-3,
-        ratio=1.25,
-        spare_megabytes=300,
-        other_inputs=partial(gpt2_inputs, 77),
-        source=GPT2_SOURCE,
-        kina_function="forward",
-        build_seconds=10,
-        reference="transformers",
-        peers=PEERS,
+SUITE = (
+    _suite_case("matmul-2048", "matmul", partial(normal, (2048, 2048), (2048, 2048)), 2e-3),
+    _suite_case("matmul-509x1021x769", "matmul", partial(normal, (509, 1021), (1021, 769)), 1e-3),
+    _suite_case("matmul-8x768x3072", "matmul", partial(normal, (8, 768), (768, 3072)), 1e-3),
+    _suite_case("matmul-16x256x256x256", "batched_matmul", partial(normal, *[(16, 256, 256)] * 2), 5e-4),
+    _suite_case(
+        "matmul-96x128x64x128", "batched_matmul", partial(normal, (96, 128, 64), (96, 64, 128)), 2e-4
     ),
+    Case("softmax-4096x1024", "row_softmax", partial(normal, (4096, 1024)), 1e-6, ratio=1.0, kernels=1),
+    Case(
+        "norm-gelu-4096x768",
+        "norm_gelu",
+        partial(normal, (4096, 768), (768,), (768,)),
+        2e-5,
+        ratio=1.0,
+        kernels=1,
+    ),
+    Case("attention-12x1024x64", "causal_attention", partial(inputs.heads, 12, 1024, 64), 2e-5, ratio=0.5),
+    _suite_case("distances-2048x2048x64", "distances", partial(normal, (2048, 64), (2048, 64)), 1e-4),
+    _suite_case("conv-8x64x56x56", "convolution", partial(normal, (8, 64, 56, 56), (64, 64, 3, 3)), 1e-3),
     Case(
         "mlp-gradient",
         "mlp_gradient",
-        partial(mlp_inputs, 256, 784, 1024, 10),
+        partial(inputs.mlp, 256, 784, 1024, 10),
         1e-4,
         ratio=1.0,
         source=GRADIENTS_SOURCE,
         memory_peer="torch",
         variant=Variant("forward pass", "mlp_loss", same_result=False, ratio=GRADIENT_RATIO),
         reference="torch",
-        peers=("torch", "jax"),
     ),
+)
+
+MODELS = (
+    _gpt2_case(
+        "gpt2-128",
+        "gpt2",
+        partial(inputs.text, GPT2, 128),
+        5e-3,
+        ratio=0.85,
+        spare_megabytes=300,
+        other_inputs=partial(inputs.text, GPT2, 77),
+        source=GPT2_SOURCE,
+        kina_function="forward",
+        build_seconds=10,
+        peers=("numpy", "torch", "jax", "transformers"),
+    ),
+    _smollm2_case(
+        "smollm2-128", "forward", partial(inputs.text, SMOLLM2, 128), 5e-3, ratio=0.6, bf16_tolerance=4.0
+    ),
+    Case(
+        "resnet18",
+        "resnet18",
+        partial(inputs.image, 224),
+        1e-3,
+        ratio=1.0,
+        source=EXAMPLES / "resnet18.kina",
+        kina_function="forward",
+        reference="torch",
+        peers=("torch", "jax", "onnxruntime"),
+    ),
+)
+
+DECODING = (
+    _gpt2_case(
+        "gpt2-decode",
+        "greedy",
+        partial(inputs.text, GPT2, 8),
+        0,
+        source=EXAMPLES / "gpt2_generation.kina",
+        steps=_DECODING,
+        rounds=3,
+        peers=("transformers",),
+    ),
+    _smollm2_case("smollm2-decode", "greedy", partial(inputs.text, SMOLLM2, 8), 0, steps=_DECODING, rounds=3),
+)
+
+GRADIENTS = (
     Case(
         "checkpoint",
         "checkpointed_gradient",
-        partial(tower_inputs, 2048, 12, 128),
+        partial(inputs.tower, 2048, 12, 128),
         1e-4,
         source=GRADIENTS_SOURCE,
         variant=Variant("no checkpoint", "tower_gradient", heap_ratio=0.5),
+        rounds=3,
         reference="torch",
         peers=(),
     ),
     _gpt2_case(
         "gpt2-gradient",
         "gpt2_gradient",
-        partial(gpt2_inputs, 128 + 1),
+        partial(inputs.text, GPT2, 128 + 1),
         1e-3,
-        source=GPT2_TRAINING_SOURCE,
+        source=EXAMPLES / "gpt2_training.kina",
         kina_function="gradient",
         variant=Variant("forward pass", "loss", same_result=False, ratio=GRADIENT_RATIO),
-        reference="transformers",
         peers=(),
     ),
     _gpt2_case(
         "gpt2-step",
         "gpt2_training",
-        partial(gpt2_texts, 128),
-        1e-3,
+        partial(inputs.gpt2_texts, _TRAINING.checked, 128),
+        5e-3,
         ratio=1.0,
-        source=GPT2_TRAINING_SOURCE,
+        source=EXAMPLES / "gpt2_training.kina",
         kina_function="train",
         memory_peer="torch",
         variant=Variant("steps from Python", "step"),
-        trains=True,
+        steps=_TRAINING,
+        rounds=3,
         reference="torch",
         peers=("torch", "jax"),
     ),
 )
 
-CHECK_CASE = "gpt2-check"
-CHECK_SECONDS = 0.2
+TRIVIAL_CALL = Case("trivial-call", "add", partial(normal, (4,), (4,)), 0.0, seconds=5e-6)

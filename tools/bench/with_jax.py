@@ -2,31 +2,91 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from .cases import GPT2_HEADS, GPT2_RATE, Case
+from . import resnet
+from .cases import Case
+from .inputs import GPT2_HEADS, GPT2_RATE
 from .with_numpy import layer_count, load
 
 
 def prepare(case: Case) -> Callable[..., Any]:
-    arguments = jax.device_put(load(case))
-    if case.trains:
+    arrays = load(case)
+    if case.function == "resnet18":
+        arrays = [{key: _filter(value) for key, value in resnet.folded(arrays[0]).items()}, _image(arrays[1])]
+    elif case.function == "convolution":
+        arrays = [_image(arrays[0]), _filter(arrays[1])]
+    arguments = jax.device_put(arrays)
+    if case.steps:
         return gpt2_training(*arguments)
     function = jax.jit(globals()[case.function])
+    if case.function == "convolution":  # A view in the others' order, which copies nothing.
+        return lambda: np.asarray(function(*arguments)).transpose(0, 3, 1, 2)
     return lambda: jax.block_until_ready(function(*arguments))
+
+
+def _image(x: Any) -> Any:
+    """Images and filters get their channels last, as XLA's convolutions prefer."""
+    return np.ascontiguousarray(x.transpose(0, 2, 3, 1))
+
+
+def _filter(w: Any) -> Any:
+    return np.ascontiguousarray(w.transpose(2, 3, 1, 0)) if w.ndim == 4 else w
 
 
 matmul = batched_matmul = jnp.matmul
 add = jnp.add
 row_softmax = jax.nn.softmax
+row_means = partial(jnp.mean, axis=-1)
 
 
 def norm_gelu(x: Any, weight: Any, bias: Any) -> Any:
     return jax.nn.gelu(_layer_norm(x, weight, bias))
+
+
+def causal_attention(q: Any, k: Any, v: Any) -> Any:
+    visible = jnp.tri(q.shape[-2], dtype=bool)
+    return jax.nn.softmax(jnp.where(visible, q @ k.mT / math.sqrt(q.shape[-1]), -jnp.inf)) @ v
+
+
+def distances(a: Any, b: Any) -> Any:
+    return jnp.sqrt(jnp.maximum(jnp.vecdot(a, a)[:, None] + jnp.vecdot(b, b) - 2 * (a @ b.T), 0))
+
+
+def convolution(x: Any, w: Any, stride: int = 1) -> Any:
+    padding, layouts = [(len(w) // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(x, w, (stride, stride), padding, dimension_numbers=layouts)
+
+
+def resnet18(p: dict[str, Any], images: Any) -> Any:
+    return resnet.forward(_Layers(p), images)
+
+
+@dataclass(frozen=True)
+class _Layers:
+    p: dict[str, Any]
+
+    def convolve(self, x: Any, name: str, stride: int) -> Any:
+        return convolution(x, self.p[f"{name}.weight"], stride) + self.p[f"{name}.bias"]
+
+    def relu(self, x: Any) -> Any:
+        return jax.nn.relu(x)
+
+    def add(self, x: Any, shortcut: Any) -> Any:
+        return x + shortcut
+
+    def pool(self, x: Any) -> Any:
+        padding = [(0, 0), (1, 1), (1, 1), (0, 0)]
+        return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
+
+    def classify(self, x: Any) -> Any:
+        return x.mean((1, 2)) @ self.p["fc.weight"].T + self.p["fc.bias"]
 
 
 def gpt2(p: dict[str, Any], tokens: Any) -> Any:
@@ -37,12 +97,10 @@ def gpt2(p: dict[str, Any], tokens: Any) -> Any:
         return _layer_norm(x, p[f"{name}.weight"], p[f"{name}.bias"])
 
     length = len(tokens)
-    visible = jnp.tri(length, dtype=bool)
     x = p["wte.weight"][tokens] + p["wpe.weight"][:length]
     for layer in range(layer_count(p)):
         qkv = linear(f"h.{layer}.attn.c_attn", norm(f"h.{layer}.ln_1", x))
-        q, k, v = qkv.reshape(length, 3, GPT2_HEADS, -1).transpose(1, 2, 0, 3)
-        mixed = jax.nn.softmax(jnp.where(visible, q @ k.mT / math.sqrt(q.shape[-1]), -jnp.inf)) @ v
+        mixed = causal_attention(*qkv.reshape(length, 3, GPT2_HEADS, -1).transpose(1, 2, 0, 3))
         x += linear(f"h.{layer}.attn.c_proj", mixed.transpose(1, 0, 2).reshape(length, -1))
         hidden = jax.nn.gelu(linear(f"h.{layer}.mlp.c_fc", norm(f"h.{layer}.ln_2", x)))
         x += linear(f"h.{layer}.mlp.c_proj", hidden)

@@ -14,7 +14,8 @@ from kina.pipeline import Job
 from kina.program import accept
 from kina_ad import Specialisation
 
-from .cases import GPT2_RATE, GPT2_SOURCE, Case
+from .cases import Case
+from .inputs import GPT2_RATE
 
 _load = cache(kina.load)
 _read = cache(kina.read)
@@ -27,8 +28,10 @@ def prepare(case: Case) -> Callable[..., Any]:
 def bind(module: Any, case: Case, inputs: list[Any]) -> Callable[..., Any]:
     function = partial(getattr(module, case.kina_function or case.function), **dict(case.dimensions))
     arguments = [_read(value) if isinstance(value, Path) else value for value in inputs]
-    if not case.trains:
+    if not case.steps:
         return partial(function, *arguments)
+    if not case.steps.train:
+        return lambda steps: function(*arguments, N=steps)
     weights, texts = arguments
     if case.kina_function == "step":
         return _stepping(function, weights, module.start(weights), texts)
@@ -46,7 +49,7 @@ def _stepping(function: Callable[..., Any], p: Any, state: Any, texts: Any) -> C
     return lambda steps: [step(text) for text in texts[:steps]]
 
 
-def heap_bytes() -> int:
+def heap_bytes(_: Case) -> int:
     return kina_runtime.memory().peak
 
 
@@ -67,12 +70,12 @@ def compilations_for_other_inputs(case: Case) -> int:
     return sum(path.is_file() for path in set(directory.rglob("*")) - before)
 
 
-def check_seconds() -> float:
+def check_seconds(case: Case) -> float:
     """The time of the first check in a process: imports are done, but nothing is cached."""
-    text = GPT2_SOURCE.read_text()
+    text = case.source.read_text()
     start = time.perf_counter()
     checked = kina_types.check(text)
     seconds = time.perf_counter() - start
     if checked.diagnostics:
-        raise RuntimeError(f"{GPT2_SOURCE} does not check: {checked.diagnostics[0].message}")
+        raise RuntimeError(f"{case.source} does not check: {checked.diagnostics[0].message}")
     return seconds

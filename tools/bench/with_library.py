@@ -17,7 +17,7 @@ from .with_kina import bind
 
 @cache
 def _build(case: Case) -> tuple[Path, float]:
-    library = Path(os.environ["KINA_CACHE_DIR"], "bench.so")
+    library = Path(os.environ["KINA_CACHE_DIR"]).with_name("bench.so")
     words = [case.kina_function or case.function, *case.choices]
     start = time.perf_counter()
     subprocess.run([sys.executable, "-m", "kina", "build", case.source, *words, "-o", library], check=True)

@@ -1,31 +1,45 @@
 """The cases in eager PyTorch, with its fused operators and with autograd only where it is needed."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
 from torch.nn import functional
 
-from .cases import GPT2_HEADS, GPT2_RATE, Case
+from . import resnet
+from .cases import Case
+from .inputs import GPT2_HEADS, GPT2_RATE
 from .with_numpy import layer_count, load
 
 
 def prepare(case: Case) -> Callable[..., Any]:
     torch.set_grad_enabled(False)
-    call = partial(globals()[case.function], *map(_tensors, load(case)))
-    return call() if case.trains else call
+    arguments = load(case)
+    if case.function == "resnet18":
+        arguments[0] = resnet.folded(arguments[0])
+    call = partial(globals()[case.function], *map(_tensors, arguments))
+    return call() if case.steps else call
 
 
 def _tensors(value: Any) -> Any:
-    """Copies, for PyTorch's alignment. Each original goes at once, so as not to add to the peak memory."""
+    """Copies, for PyTorch's alignment. Images and filters get their channels last, as its convolutions
+    prefer.
+
+    Each original goes at once, so as not to add to the peak memory.
+    """
     if isinstance(value, dict):
         return {key: _tensors(value.pop(key)) for key in list(value)}
-    return torch.tensor(value)
+    tensor = torch.tensor(value)
+    return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
 
 
 matmul = batched_matmul = torch.matmul
 add = torch.add
+distances = torch.cdist
+convolution = partial(functional.conv2d, padding=1)
+row_means = partial(torch.mean, dim=-1)
 
 
 def row_softmax(x: Any) -> Any:
@@ -34,6 +48,36 @@ def row_softmax(x: Any) -> Any:
 
 def norm_gelu(x: Any, weight: Any, bias: Any) -> Any:
     return functional.gelu(functional.layer_norm(x, x.shape[-1:], weight, bias), approximate="tanh")
+
+
+def causal_attention(q: Any, k: Any, v: Any) -> Any:
+    """The fused kernel needs a batch axis."""
+    return functional.scaled_dot_product_attention(q[None], k[None], v[None], is_causal=True)[0]
+
+
+def resnet18(p: dict[str, Any], images: Any) -> Any:
+    return resnet.forward(_Layers(p), images)
+
+
+@dataclass(frozen=True)
+class _Layers:
+    p: dict[str, Any]
+
+    def convolve(self, x: Any, name: str, stride: int) -> Any:
+        weight = self.p[f"{name}.weight"]
+        return functional.conv2d(x, weight, self.p[f"{name}.bias"], stride, weight.shape[-1] // 2)
+
+    def relu(self, x: Any) -> Any:
+        return x.relu_()
+
+    def add(self, x: Any, shortcut: Any) -> Any:
+        return x.add_(shortcut)
+
+    def pool(self, x: Any) -> Any:
+        return functional.max_pool2d(x, 3, 2, 1)
+
+    def classify(self, x: Any) -> Any:
+        return functional.linear(x.mean((2, 3)), self.p["fc.weight"], self.p["fc.bias"])
 
 
 def gpt2(p: dict[str, Any], tokens: Any) -> Any:
@@ -47,9 +91,8 @@ def gpt2(p: dict[str, Any], tokens: Any) -> Any:
     x = functional.embedding(tokens, p["wte.weight"]) + p["wpe.weight"][:length]
     for layer in range(layer_count(p)):
         qkv = linear(f"h.{layer}.attn.c_attn", norm(f"h.{layer}.ln_1", x))
-        q, k, v = qkv.view(1, length, 3, GPT2_HEADS, -1).permute(2, 0, 3, 1, 4)
-        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
-        x = x + linear(f"h.{layer}.attn.c_proj", mixed.transpose(1, 2).reshape(length, -1))
+        mixed = causal_attention(*qkv.view(length, 3, GPT2_HEADS, -1).permute(1, 2, 0, 3))
+        x = x + linear(f"h.{layer}.attn.c_proj", mixed.transpose(0, 1).reshape(length, -1))
         hidden = functional.gelu(
             linear(f"h.{layer}.mlp.c_fc", norm(f"h.{layer}.ln_2", x)), approximate="tanh"
         )
@@ -62,6 +105,11 @@ def value_and_grad(loss: Callable[[], Any], p: dict[str, Any]) -> Any:
     with torch.enable_grad():
         value = loss()
     return value.detach(), dict(zip(p, torch.autograd.grad(value, leaves), strict=True))
+
+
+def attention_gradient(q: Any, k: Any, v: Any) -> Any:
+    _, slopes = value_and_grad(lambda: causal_attention(q, k, v).square().sum(), {"q": q, "k": k, "v": v})
+    return tuple(slopes.values())
 
 
 def mlp_gradient(p: dict[str, Any], x: Any, labels: Any) -> Any:

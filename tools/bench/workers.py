@@ -1,145 +1,133 @@
-"""One process for each framework. An idle one is stopped, so that its spinning threads disturb no other."""
+"""A process for each framework in each case. An idle one is stopped, so that its threads cannot spin.
+
+Each is forked from a parent that has only imported the framework. So it starts at once, and yet inherits no
+thread, compiled code or heap from an earlier case.
+"""
 
 import importlib
 import multiprocessing
 import os
 import signal
-import statistics
-import time
-import timeit
 import traceback
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from functools import cached_property, partial
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle, send_handle
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-
-from .cases import CASES, GPT2_STEPS, Case
-
-_BATCH_SECONDS = 0.002
-_MIN_SAMPLES = 3
-_TIMED_STEPS = 3
+from .cases import Case
+from .session import Session
 
 
 class WorkerError(Exception):
     """A framework failed, or is not installed."""
 
 
+def framework_of(name: str) -> str:
+    return name.partition("-")[0]
+
+
 class Worker:
-    """The driver's end. `ask` calls a method of `_Session` in the other process.
+    """The driver's end. `ask` calls a method of `Session` in the other process."""
 
-    `function` replaces the case's own Kina function.
-    """
-
-    def __init__(self, framework: str, case: str, function: str | None = None) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._framework = framework
-        self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, framework, case, function))
-        self._process.start()
-        theirs.close()
+    def __init__(self, framework: str, pipe: Connection) -> None:
+        self._framework, self._pipe = framework, pipe
+        self._process: int = _receive(framework, pipe)
 
     def ask(self, method: str, *arguments: object) -> Any:
-        assert self._process.pid is not None
-        os.kill(self._process.pid, signal.SIGCONT)
-        try:
-            self._pipe.send((method, arguments))
-            failure, answer = self._pipe.recv()
-        except (EOFError, OSError):
-            raise WorkerError(f"the process for {self._framework} died") from None
-        os.kill(self._process.pid, signal.SIGSTOP)
-        if failure:
-            raise WorkerError(f"{self._framework} failed:\n{failure}")
+        os.kill(self._process, signal.SIGCONT)
+        self._pipe.send((method, arguments))
+        answer = _receive(self._framework, self._pipe)
+        os.kill(self._process, signal.SIGSTOP)
         return answer
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.join()
+        """Waits for the pipe to close, by when the process has given back its memory."""
+        if not self._pipe.closed:
+            with self._pipe, suppress(EOFError, OSError):
+                os.kill(self._process, signal.SIGKILL)
+                while True:
+                    self._pipe.recv_bytes()
 
 
-class _Session:
-    def __init__(self, framework: str, case: str, function: str | None) -> None:
-        self._module = importlib.import_module(f".with_{framework}", __package__)
-        self._name, self._function = case, function
-        self._batch = 1
-        self._curve: Any = None
+class Workers:
+    """Starts workers. They share an object cache and a folder for results, which `emptied` renews."""
 
-    def prepare(self) -> float:
-        """Load the inputs, and return the time of the first call, compilation included."""
-        call = self._call
-        start = time.perf_counter()
-        if self._case.trains:
-            self._curve = call(GPT2_STEPS)
-        else:
-            call()
-        return time.perf_counter() - start
+    def __init__(self) -> None:
+        self._parents: dict[str, tuple[int, Connection]] = {}
+        self.folder = Path()
 
-    def time(self, seconds: float) -> float:
-        """The median time of a call, over a round of about this length. In training, that of a step."""
-        if self._case.trains:
-            short, long = (timeit.timeit(partial(self._call, n), number=1) for n in (1, 1 + _TIMED_STEPS))
-            return (long - short) / _TIMED_STEPS
-        timer = timeit.Timer(self._call)
-        while timer.timeit(self._batch) < _BATCH_SECONDS:
-            self._batch *= 2
-        samples: list[float] = []
-        end = time.perf_counter() + seconds
-        while len(samples) < _MIN_SAMPLES or time.perf_counter() < end:
-            samples.append(timer.timeit(self._batch) / self._batch)
-        return statistics.median(samples)
+    @contextmanager
+    def emptied(self) -> Iterator[None]:
+        with TemporaryDirectory() as folder:
+            self.folder = Path(folder)
+            yield
 
-    def result(self) -> dict[str, Any]:
-        """The tensors of the result by their dotted paths. In training, the losses of the first steps."""
-        return _flattened(np.float32(self._curve) if self._case.trains else self._call())
-
-    def peak_bytes(self) -> int | None:
-        """The most that was ever resident, mapped weights and compiler included. Only Linux tells."""
-        status = Path("/proc/self/status")
-        lines = status.read_text().splitlines() if status.exists() else []
-        return next((1024 * int(line.split()[1]) for line in lines if line.startswith("VmHWM:")), None)
-
-    def kernel_count(self) -> Any:
-        return self._module.kernel_count(self._case)
-
-    def compilations_for_other_inputs(self) -> Any:
-        return self._module.compilations_for_other_inputs(self._case)
-
-    def build_seconds(self) -> Any:
-        return self._module.build_seconds(self._case)
-
-    def check_seconds(self) -> Any:
-        return self._module.check_seconds()
-
-    def heap_bytes(self) -> Any:
-        return self._module.heap_bytes()
-
-    @cached_property
-    def _case(self) -> Case:
-        case = next(case for case in CASES if case.name == self._name)
-        return replace(case, kina_function=self._function or case.kina_function)
-
-    @cached_property
-    def _call(self) -> Callable[..., Any]:
-        call: Callable[..., Any] = self._module.prepare(self._case)
-        return call
+    @contextmanager
+    def start(self, name: str, case: Case) -> Iterator[Worker]:
+        framework = framework_of(name)
+        if framework not in self._parents:
+            self._parents[framework] = _start_parent(framework)
+        process, parent = self._parents[framework]
+        ours, theirs = multiprocessing.Pipe()
+        with theirs:
+            send_handle(parent, theirs.fileno(), process)
+        ours.send((case, self.folder / "cache"))
+        worker = Worker(framework, ours)
+        try:
+            yield worker
+        finally:
+            worker.close()
 
 
-def _flattened(value: Any, *path: str) -> dict[str, Any]:
-    if not isinstance(value, Mapping | list | tuple):
-        return {".".join(path): np.asarray(value)}
-    items = value.items() if isinstance(value, Mapping) else enumerate(value)
-    return {name: leaf for key, item in items for name, leaf in _flattened(item, *path, str(key)).items()}
+def _receive(framework: str, pipe: Connection) -> Any:
+    try:
+        failure, answer = pipe.recv()
+    except (EOFError, OSError):
+        raise WorkerError(f"the process for {framework} died") from None
+    if failure:
+        raise WorkerError(f"{framework} failed:\n{failure}")
+    return answer
 
 
-def _serve(pipe: Connection, framework: str, case: str, function: str | None) -> None:
-    session = None
+def _start_parent(framework: str) -> tuple[int, Connection]:
+    ours, theirs = multiprocessing.Pipe()
+    process = multiprocessing.get_context("spawn").Process(
+        target=_fork, args=(theirs, framework), daemon=True
+    )
+    process.start()
+    theirs.close()
+    assert process.pid is not None
+    _receive(framework, ours)
+    return process.pid, ours
+
+
+def _fork(driver: Connection, framework: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The driver ends its processes itself.
+    try:
+        module = importlib.import_module(f".with_{framework}", __package__)
+    except ImportError as error:
+        driver.send((f"{error}; run `pip install . -r tools/bench/requirements.txt`", None))
+        return
+    driver.send((None, None))
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The system reaps the workers.
+    with suppress(EOFError):
+        while True:
+            with Connection(recv_handle(driver)) as pipe:
+                if os.fork() == 0:
+                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                    case, cache = pipe.recv()
+                    os.environ["KINA_CACHE_DIR"] = str(cache)
+                    _serve(pipe, Session(module, case))
+
+
+def _serve(pipe: Connection, session: Session) -> None:
+    pipe.send((None, os.getpid()))
     while True:
         method, arguments = pipe.recv()
         try:
-            session = session or _Session(framework, case, function)
             pipe.send((None, getattr(session, method)(*arguments)))
         except Exception:
             pipe.send((traceback.format_exc(), None))
