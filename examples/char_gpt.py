@@ -27,7 +27,7 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description="Train a small GPT on a text file, and sample from it.")
     add = parser.add_argument
     add("text", type=Path, help="a UTF-8 text file")
-    add("--steps", type=natural, default=1000, help="training steps (default: %(default)s)")
+    add("--steps", type=natural, default=2000, help="training steps (default: %(default)s)")
     add("--batch", type=count, default=16, help="passages in a step (default: %(default)s)")
     add("--rate", type=positive, default=3e-3, help="the highest learning rate (default: %(default)s)")
     add("--dropout", type=float, default=0.1, help="the share to drop (default: %(default)s)")
