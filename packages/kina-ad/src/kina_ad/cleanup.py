@@ -10,6 +10,7 @@ from itertools import compress
 from kina_ad.erasure import erase
 from kina_ad.hoisting import hoisted
 from kina_ad.marks import Fence
+from kina_ad.printing import among, may_print
 from kina_types.core import ops
 from kina_types.core.ir import Block, Function, Statement, Value
 from kina_types.core.types import TensorType
@@ -17,30 +18,13 @@ from kina_types.core.walk import blocks_of, nested
 
 
 def clean(functions: Sequence[Function]) -> tuple[Function, ...]:
-    printing = _printing(functions)
+    # A second call of a function that prints is no repeat of the first.
+    printing = {each.name for each in functions[1:] if may_print(each.body.statements, among(functions))}
     bodies = (_Sharing(printing).block(erase(function.body)) for function in functions)
     return tuple(
         replace(function, body=_sweep(body, _live(body)))
         for function, body in zip(functions, bodies, strict=True)
     )
-
-
-def _printing(functions: Sequence[Function]) -> set[str]:
-    """The called functions that may print, so that a second call is no repeat of the first."""
-    callers: defaultdict[str, list[str]] = defaultdict(list)
-    pending = []
-    for function in functions[1:]:
-        for statement in nested(function.body):
-            if isinstance(statement.op, ops.Print):
-                pending.append(function.name)
-            elif isinstance(statement.op, ops.Call):
-                callers[statement.op.function].append(function.name)
-    printing = set()
-    while pending:
-        if (name := pending.pop()) not in printing:
-            printing.add(name)
-            pending += callers[name]
-    return printing
 
 
 class _Sharing:

@@ -13,6 +13,7 @@ from kina_ad.batching.variation import Variation, everything, mentioned_dims
 from kina_ad.branches import settle
 from kina_ad.loops import for_loop
 from kina_ad.machine import Computation, Continuation, Effect, Handle, Resume
+from kina_ad.printing import among, may_print
 from kina_ad.regions import Context, Names
 from kina_ad.replay import Copier
 from kina_ad.residual import Perform, emit, zeros
@@ -141,7 +142,7 @@ class _Batching:
         return Block(body.parameters, statements, tuple([self.outputs.get(end, end) for end in body.results]))
 
     def _is_ordered(self, body: Block, carried: Sequence[_Carried]) -> bool:
-        if self.index in mentioned_dims(body.statements) or self._prints(body, set()):
+        if self.index in mentioned_dims(body.statements) or may_print(body.statements, among(self.functions)):
             return True
         return not all(
             each.end in self.outputs
@@ -150,19 +151,6 @@ class _Batching:
             or state.only_accumulates(body, each.start, each.end)
             for each in carried
         )
-
-    def _prints(self, block: Block, seen: set[str]) -> bool:
-        """A function that is still being staged might."""
-        for statement in everything(block.statements):
-            match statement.op:
-                case ops.Print():
-                    return True
-                case ops.Call(name) if name not in seen:
-                    seen.add(name)
-                    callee = next((each for each in self.functions if each.name == name), None)
-                    if callee is None or self._prints(callee.body, seen):
-                        return True
-        return False
 
     def _together(
         self, batch: Batch, body: Block, carried: Sequence[_Carried], span: Span | None

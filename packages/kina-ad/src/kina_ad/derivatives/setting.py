@@ -9,11 +9,11 @@ from kina_ad import errors
 from kina_ad.derivatives.recomputation import with_blocks
 from kina_ad.derivatives.terms import Writer
 from kina_ad.marks import Argument, Bracket, Ruled, Stop
+from kina_ad.printing import may_print
 from kina_ad.regions import Context, Names, Region
 from kina_ad.replay import Copier
 from kina_types.core import ops
 from kina_types.core.ir import Block, Function, Statement, Value
-from kina_types.core.walk import nested
 
 
 class Library:
@@ -55,22 +55,12 @@ class Library:
 
         kept = []
         for statement in statements:
-            if isinstance(statement.op, ops.Call) and self._prints(statement):
+            if isinstance(statement.op, ops.Call) and may_print([statement], self._callee):
                 name = self.version(statement, "silent", None, lambda f: replace(f, body=block(f.body)))
                 kept.append(replace(statement, op=replace(statement.op, function=name)))
             elif not isinstance(statement.op, ops.Print):
                 kept.append(with_blocks(statement, block))
         return kept
-
-    def _prints(self, call: Statement) -> bool:
-        reached, pending = set(), [call]
-        while pending:
-            if isinstance((statement := pending.pop()).op, ops.Print):
-                return True
-            if isinstance(statement.op, ops.Call) and (callee := self._callee(statement)) not in reached:
-                reached.add(callee)
-                pending += nested(callee.body)
-        return False
 
 
 def names_of(function: Function) -> Names:
