@@ -19,6 +19,7 @@ from kina_hw.plan.expressions import (
     Read,
     cast,
     loop_names,
+    nodes,
     outer_folds,
 )
 from kina_hw.plan.indexing import Indexer, Point, gathered, row_major, sliced
@@ -208,7 +209,10 @@ class _Writer:
         return Kernel(loops, (Read(value.dtype, slot, self.position(output, point)),), (value,))
 
     def launch(self, kernel: Kernel, span: Span | None, whole: bool = False) -> steps.Launch:
-        return steps.Launch(kernel, self.inputs, span, whole, tuple(self.folds))
+        launch = steps.Launch(kernel, self.inputs, span, whole, tuple(self.folds))
+        # A read may have dropped out of the formula, as the indices of a lookup in zeros do.
+        used = {node.slot for node in nodes(kernel.expressions) if isinstance(node, Read | Argument)}
+        return launch if len(used) == len(self.slots) else launch.on(self.inputs)
 
     def lookup(self, indices: ir.Value, point: Point) -> Dim:
         value = self.element(indices, point)

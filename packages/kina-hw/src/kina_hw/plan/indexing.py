@@ -96,7 +96,9 @@ class Indexer:
         steps = {(x.extent, offset.substitute({x.name: x.variable + 1}) - offset): x.variable for x in loops}
         strides = [prod(source[axis + 1 :], start=Dim.of(1)) for axis in range(len(source))]
         found = tuple(steps.get(pair, _ZERO) for pair in zip(source, strides, strict=True))
-        return found if row_major(found, source) == offset and loops else None
+        # An axis without a loop is read at 0, perhaps ahead of an empty loop, so it must not be empty itself.
+        inside = all(at != _ZERO or extent.constant for at, extent in zip(found, source, strict=True))
+        return found if row_major(found, source) == offset and loops and inside else None
 
     def access(self, statement: ir.Statement, point: Point) -> Access:
         """A gather's table is read at `@0`, `@1` and so on, which stand for the values of its indices."""
