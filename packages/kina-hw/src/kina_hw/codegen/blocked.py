@@ -19,7 +19,8 @@ from kina_hw.tile.term import Term
 def _blocking(contraction: Contraction, target: Target) -> Blocking:
     depth = contraction.fold.loops
     preference = along_depth(contraction.left, depth, contraction.rows)
-    return Blocking.choose(target, contraction.scalar, preference > 0 or (preference == 0 and not depth[1:]))
+    by_rows = preference > 0 or (preference == 0 and not depth[1:])
+    return Blocking.choose(target, contraction.scalar, by_rows, contraction.is_product)
 
 
 def scratch_bytes(contraction: Contraction, target: Target) -> int:
@@ -180,10 +181,18 @@ class _Multiplier:
         elif len(matrix.inner) == 1:
             matrix.copy(scope, (depth, part.columns), self.right, blocking.panels)
         else:
-            # Runs start anywhere, and a vector must not straddle two panels, so a row is first laid straight.
-            with builder.range(*depth) as k:
-                matrix.copy(scope, ((k, k + 1), part.columns), self.staging, Layout(0))
-                self.staging.store(builder.constant(0, blocking.scalar, blocking.lanes), stop - first)
-                with builder.range(0, stop - first, blocking.lanes) as column:
-                    vector = self.staging.load(blocking.scalar, column, blocking.lanes)
-                    self.right.store(vector, blocking.panels.place(k - depth[0], column))
+            # Runs start anywhere, and a vector must not straddle two panels, so rows are first laid straight.
+            straight, zero = (
+                Layout(blocking.sums_stride),
+                builder.constant(0, blocking.scalar, blocking.lanes),
+            )
+            with builder.range(*depth, blocking.lanes) as top:
+                rows = top, (top + blocking.lanes).at_most(depth[1])
+                matrix.copy(scope, (rows, part.columns), self.staging, straight)
+                with builder.range(0, rows[1] - top) as row:
+                    self.staging.store(zero, straight.place(row, stop - first))
+                    with builder.range(0, stop - first, blocking.tile_columns) as column:
+                        vector = self.staging.load(
+                            blocking.scalar, straight.place(row, column), blocking.tile_columns
+                        )
+                        self.right.store(vector, blocking.panels.place(top - depth[0] + row, column))

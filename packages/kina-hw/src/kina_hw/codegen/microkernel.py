@@ -43,11 +43,12 @@ class Blocking:
     left_by_rows: bool
 
     @staticmethod
-    def choose(target: Target, scalar: Scalar, left_by_rows: bool) -> Blocking:
+    def choose(target: Target, scalar: Scalar, left_by_rows: bool, product: bool) -> Blocking:
         size, tile_rows = scalar.bits // 8, 6
         # Each vector of the tile's width takes a register per row and one to load into; one more is for the
         # left.
         tile_vectors = (target.vector_registers - 1) // (tile_rows + 1)
+        tile_rows -= not product  # Anything but a multiply-add needs registers of its own.
         depth = _DEPTH_BYTES // size
         columns = target.cache_bytes * 3 // 8 // _DEPTH_BYTES  # The next block is arriving beside this one.
         lanes = target.vector_bits // scalar.bits
@@ -87,7 +88,7 @@ class Blocking:
         """The bytes of the right block, the left strip, the staging area, the sums and the lookahead."""
         right = self.columns // self.tile_columns * self.panel_stride
         left = (self.strip + self.lanes) * self.padded(self.depth)
-        staging = max(self.lanes * self.padded(self.depth), self.padded(self.columns))
+        staging = self.lanes * self.padded(max(self.depth, self.columns))
         return [count * self.size for count in (right, left, staging, self.rows * self.sums_stride)] + [
             LIST_BYTES
         ]

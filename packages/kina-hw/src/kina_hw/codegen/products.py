@@ -103,6 +103,11 @@ class Contraction:
     def scalar(self) -> Scalar:
         return elements.register(self.fold.dtype)
 
+    @property
+    def is_product(self) -> bool:
+        factors = self.step.factors
+        return len(set(factors)) == 2 and not any(factor.children for factor in factors)
+
     def sizes(self, scope: Scope) -> list[Term]:
         """The batch, rows, columns and depth."""
         return [scope.dim(volume(loops)) for loops in (self.batch, self.rows, self.columns, self.fold.loops)]

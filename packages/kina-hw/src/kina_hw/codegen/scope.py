@@ -142,7 +142,19 @@ class Scope:
         )
 
     def load(self, source: Read) -> Term:
-        return elements.load(self.inputs[source.slot], source.dtype, *self._access(source.position))
+        buffer, position, lanes = self.inputs[source.slot], source.position, self.lanes
+        stride = position.stride(lanes.loop) if lanes and lanes.mask is None else None
+        if lanes is None or stride is None or stride.constant not in (-1, 2):
+            return elements.load(buffer, source.dtype, *self._access(position))
+        # Two loads that end exactly at the first and last lanes, and a shuffle, are much faster than a
+        # gather.
+        count, step = lanes.count, stride.offset
+        lowest = self._position(position, 1) + min(step * (count - 1), 0)
+        low = elements.load(buffer, source.dtype, lowest, count)
+        if step < 0:
+            return low.shuffle(range(count)[::-1])
+        high = elements.load(buffer, source.dtype, lowest + (count - 1), count)
+        return low.shuffle([2 * lane + (2 * lane >= count) for lane in range(count)], high)
 
     def store(self, target: Read, value: Term) -> None:
         index, width, mask = self._access(target.position)

@@ -32,9 +32,8 @@ _STREAMS = 8
 
 def most_rows(contraction: Contraction) -> int | None:
     """Up to how many rows this schedule is the faster; None if it cannot be used."""
-    right, factors = contraction.right, contraction.step.factors
-    plain = len(set(factors)) == 2 and not any(factor.children for factor in factors)
-    if not plain or right.outer[1:] or right.inner[1:]:
+    right = contraction.right
+    if not contraction.is_product or right.outer[1:] or right.inner[1:]:
         return None
     return _MOST_ROWS if contraction.right_by_rows else _MOST_ROWS // 4
 

@@ -37,6 +37,7 @@ class Builder:
         self.target = target
         self._numbers = itertools.count()
         self._open: list[_Frame] = []
+        self.positive: set[ir.Operand] = set()
         self._levels: dict[ir.Operand, int] = {}
         self._functions: list[ir.Function] = []
         self._names: dict[Hashable, str] = {}
@@ -91,12 +92,17 @@ class Builder:
             if frame.kind == "function":
                 break
         level = len(self._open)
-        if not _may_trap(op, operands):
+        if not self._may_trap(op, operands):
             least = max(map(self.level, operands))
             while level > least and self._open[level - 1].kind == "loop":
                 level -= 1
         (term,) = self._place(level, op, operands, (result,))
         return self._open[level - 1].values.setdefault(key, term)
+
+    def _may_trap(self, op: ir.Op, operands: Sequence[Term]) -> bool:
+        if not (isinstance(op, ir.Compute) and op.primitive in ("div", "rem")) or operands[0].scalar.is_float:
+            return False
+        return operands[1].constant in (None, 0, -1) and operands[1].operand not in self.positive
 
     def stack(self, byte_count: int) -> Term:
         return self.value(ir.Stack(byte_count), (), ir.POINTER)
@@ -196,11 +202,6 @@ class Builder:
 
 def _identity(operand: ir.Operand) -> Hashable:
     return operand if isinstance(operand, ir.Register) else (repr(operand.value), operand.type)
-
-
-def _may_trap(op: ir.Op, operands: Sequence[Term]) -> bool:
-    divides = isinstance(op, ir.Compute) and op.primitive in ("div", "rem")
-    return divides and not operands[0].scalar.is_float and operands[1].constant in (None, 0, -1)
 
 
 def current(variables: Sequence[Variable]) -> tuple[Term, ...]:

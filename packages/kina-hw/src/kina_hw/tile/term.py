@@ -160,7 +160,12 @@ class Term:
         return (self > limit).select(limit, self)
 
     def at_least(self, limit: Value) -> Term:
-        return (self < limit).select(limit, self)
+        if self.constant is not None and isinstance(limit, int):
+            return self if self.constant >= limit else self.like(limit).splat(self.lanes)
+        result = (self < limit).select(limit, self)
+        if isinstance(limit, int) and limit > 0:
+            self.builder.positive.add(result.operand)
+        return result
 
     def fma(self, factor: Value, addend: Value) -> Term:
         """`self * factor + addend`, rounded once."""
