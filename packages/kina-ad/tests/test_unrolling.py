@@ -30,6 +30,18 @@ KEPT = {
     "a derivative inside": "var y = x; for p in ps { y = grad(fn(z) { sum(apply(p, z)) })(y) }; y",
     "staged before its derivative": "let y = twice(ps, x, 2); grad(fn(qs) { sum(twice(qs, y, 2)) })(ps)",
     "staged before its tangent": "let y = twice(ps, x, 2); jvp(fn(qs) { twice(qs, y, 2) }, ps, ps)",
+    "handled": """
+        var total: f64 = 0
+        let notes = fn() { for p in ps { note(sum(apply(p, x))) } }
+        handle notes() { note(n) => { total += n; resume() } }
+        (total, x)""",
+    "handled after resuming": """
+        let notes = fn() { for p in ps { note(sum(apply(p, x))) }; x }
+        handle notes() { note(n) => sin(resume()) * n }""",
+    "left early": """
+        var count = 0
+        let notes = fn() { for p in ps { note(sum(apply(p, x))) }; x }
+        handle notes() { note(n) => { count += 1; if count == 3 { x * n } else { resume() } } }""",
 }
 UNROLLED = {
     "assigned": "var qs = ps; for i in 0..L { qs[i].gain = sum(apply(qs[i], x)) }; qs",
@@ -38,11 +50,6 @@ UNROLLED = {
         for p in ps { let g = f; f = fn(y: f64[N]) { apply(p, g(y)) } }
         f(x)""",
     "differentiated": "grad(fn(qs) { sum(all(qs, x)) })(ps)",
-    "handled": """
-        var total: f64 = 0
-        let notes = fn() { for p in ps { note(sum(apply(p, x))) } }
-        handle notes() { note(n) => { total += n; resume() } }
-        (total, x)""",
 }
 
 

@@ -17,9 +17,13 @@ from scipy.special import expit, softmax
 from test_programs import gpt2, gpt2_weights
 
 import kina
+import kina_ad
+import kina_types
+from kina_types.core.walk import nested
 
 EXAMPLES = ROOT / "examples"
-LAYERS = 2
+# Enough that the loop over them is not unrolled, as at full size.
+LAYERS = 6
 
 
 def llama_weights(width=10, hidden=14, groups=2, repeats=3, features=4):
@@ -164,6 +168,14 @@ def test_greedy_sampled_and_stopped(name, capsys):
     drawn, printed = stream(5)
     assert drawn == printed == stream(5)[0] != stream(5, seed=1)[0]
     assert stream(5, stop=drawn[1]) == (drawn[:1] + drawn[1:2] * 4, drawn[:2])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_code_that_streams_does_not_grow_with_the_layers(name):
+    module = kina_types.check_file(EXAMPLES / f"{name}.kina").module
+    staged = (kina_ad.stage(module, "stream", kina_ad.Specialisation(sizes={"L": n})) for n in (LAYERS, 30))
+    few, many = (len(list(nested(each.module.functions[0].body))) for each in staged)
+    assert few == many
 
 
 def test_gpt2_refuses_more_tokens_than_it_has_positions():

@@ -13,6 +13,7 @@ from typing import TypeVar
 from kina_ad import errors
 from kina_ad.analysis import lengths_walked
 from kina_ad.exits import Boundary
+from kina_ad.handling import UserHandler
 from kina_ad.machine import Computation, Handlers
 from kina_ad.residual import Residualiser
 from kina_types.core import ops
@@ -55,12 +56,11 @@ class Unroller:
         return passes <= max(lengths, default=0)
 
     def keeps(self, loop: ops.For, passes: int) -> Computation[bool]:
-        """Under a transformation or a handler, each pass has more to store or carry in a loop than out of
-        one.
-        """
+        """Under a transformation, each pass has more to store or carry in a loop than out of one."""
         if passes < 3 or loop.body in self._unrolled or not self._is_large(loop.body, passes - 1):
             return False
-        return all(isinstance(handler, Residualiser | Boundary) for handler in (yield Handlers()))
+        handlers = yield Handlers()
+        return all(isinstance(handler, Residualiser | Boundary | UserHandler) for handler in handlers)
 
     def _is_large(self, body: Block, copies: int) -> bool:
         size, pending = 0, [body]
