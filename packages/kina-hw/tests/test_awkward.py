@@ -27,3 +27,12 @@ def test_no_first_row_is_read_of_an_axis_that_may_be_empty():
     kernels = [step.kernel for step in fuse(flat(source))[0].body.steps if isinstance(step, Launch)]
     assert all(node.free for kernel in kernels for node in nodes(kernel.values) if isinstance(node, Read))
     compiled(source).agrees(whole(0), np.zeros(0, np.float32))
+
+
+@pytest.mark.parametrize("width", [0, 3, 2**62, 2**63 - 1])
+def test_a_band_may_be_as_wide_as_the_integers(width):
+    source = """fn f[N, W](x: f32[N, N]) {
+      let (i, j) = (iota(N)[:, None], iota(N)[None, :])
+      (select(i - j < W, x, 0.0), select(W >= j - i, x, 0.0), select(j - W < W, x, 0.0))
+    }"""
+    compiled(source).agrees(whole(21, 21), W=width)

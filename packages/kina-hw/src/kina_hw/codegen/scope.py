@@ -98,9 +98,9 @@ class Scope:
             case Read():
                 return self.load(node)
             case Apply(DType.BOOL, function, (Position(left, ()), Position(right, ()))) if self._counts(
-                difference := Position(left - right, ())
+                Position(left - right, ())
             ):
-                return arithmetic.apply(function, self._near_zero(difference), DType.I32, DType.BOOL)
+                return arithmetic.apply(function, self._near_zero(left, right), DType.I32, DType.BOOL)
             case Apply(dtype, function, operands):
                 return arithmetic.apply(function, [self.value(x) for x in operands], operands[0].dtype, dtype)
             case Fold():
@@ -110,12 +110,15 @@ class Scope:
         """Whether the position goes up or down by one from lane to lane."""
         return self.lanes is not None and position.stride(self.lanes.loop) in (Dim.of(1), Dim.of(-1))
 
-    def _near_zero(self, position: Position) -> tuple[Term, Term]:
-        """Two i32 that compare as such a position does with 0. Masks of indices then take half the lanes'
-        width.
+    def _near_zero(self, left: Dim, right: Dim) -> tuple[Term, Term]:
+        """Two i32 that compare as the sides of such a difference do. Masks of indices then take half the
+        lanes' width.
         """
         assert self.lanes
-        first = self._position(position, 1).at_least(-self.lanes.count).at_most(self.lanes.count)
+        position, below = Position(left - right, ()), self.dim(left) < self.dim(right)
+        first, far = self._position(position, 1), self.lanes.count
+        first = (below ^ (first < 0)).select(below.select(-far, far), first)  # The difference overflowed.
+        first = first.at_least(-far).at_most(far)
         steps = self.builder.lane_numbers(Scalar.I32, self.lanes.count)
         rises = position.stride(self.lanes.loop) == Dim.of(1)
         return first.convert(Scalar.I32), -steps if rises else steps
