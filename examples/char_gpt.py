@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from training_support import Progress, count, destination, natural, positive, run
+from command_support import count, natural, run
+from training_support import Progress, destination, positive
 
 import kina
 

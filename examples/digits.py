@@ -12,7 +12,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from training_support import Progress, count, destination, natural, positive, run
+from command_support import count, natural, run
+from training_support import Progress, destination, positive
 
 import kina
 

@@ -8,8 +8,8 @@ The first run downloads the weights, about 550 MB.
 
 from pathlib import Path
 
+from command_support import run
 from model_support import generate, generation_parser, read_config
-from training_support import run
 
 MODEL = "openai-community/gpt2"
 SOURCE = Path(__file__).with_name("gpt2_generation.kina")

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any, TextIO
 
 import numpy as np
-from training_support import count, natural
+from command_support import count, natural
 
 import kina
 
@@ -77,9 +77,9 @@ def generation_parser(description: str, prompt: str, tokens: int) -> argparse.Ar
 class TokenPrinter(io.StringIO):
     """Stands in for stdout, and shows the token numbers that Kina prints as text."""
 
-    def __init__(self, tokenizer: Any, output: TextIO) -> None:
+    def __init__(self, tokenizer: Any, output: TextIO, start: str = "") -> None:
         super().__init__()
-        self._tokenizer, self._output, self._shown = tokenizer, output, 0
+        self._tokenizer, self._output, self._start, self._shown = tokenizer, output, start, 0
 
     def flush(self) -> None:
         # A token may end inside a character, which then waits for the next.
@@ -89,7 +89,7 @@ class TokenPrinter(io.StringIO):
         self._show(self._decoded() + "\n")
 
     def _decoded(self) -> str:
-        return str(self._tokenizer.decode([int(line) for line in self.getvalue().split()]))
+        return self._start + str(self._tokenizer.decode([int(line) for line in self.getvalue().split()]))
 
     def _show(self, whole: str) -> None:
         print(whole[self._shown :], end="", file=self._output, flush=True)
@@ -119,9 +119,7 @@ def generate(
     weights = read_weights(model)
     stream = kina.load(source, backend=options.backend).stream
     seed = {} if options.seed is None else {"seed": options.seed}
-    if echo:
-        print(prompt, end="", flush=True)
-    printer = TokenPrinter(tokenizer, sys.stdout)
+    printer = TokenPrinter(tokenizer, sys.stdout, prompt if echo else "")
     with contextlib.redirect_stdout(printer):
         stream(weights, tokens, options.temperature, stop, N=min(options.tokens, room), **sizes, **seed)
     printer.finish()

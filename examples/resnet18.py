@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from command_support import count, run
 from model_support import need, read_config, read_weights
 from numpy.typing import NDArray
-from training_support import count, run
 
 import kina
 

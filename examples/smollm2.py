@@ -8,8 +8,8 @@ The first run downloads the weights, about 270 MB.
 
 from pathlib import Path
 
+from command_support import run
 from model_support import generate, generation_parser, read_config, text
-from training_support import run
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SOURCE = Path(__file__).with_suffix(".kina")

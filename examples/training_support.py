@@ -1,15 +1,12 @@
-"""What the training examples share: a progress display, checks of their options, and a way to fail."""
+"""What the training examples share: a progress display, and checks of their options."""
 
 import argparse
 import math
 import shutil
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Self
-
-import kina
 
 _BAR = 20
 
@@ -41,30 +38,6 @@ class Progress:
             print(line, file=sys.stderr, flush=True)
         if not math.isfinite(loss):
             sys.exit("error: the loss is no longer finite; try a smaller --rate")
-
-
-def run(main: Callable[[], None]) -> None:
-    """A file that does not fit the model, or a model that does not fit in memory, is no cause for a
-    traceback.
-    """
-    try:
-        main()
-    except (kina.ArgumentError, kina.DataError, kina.RunError) as error:
-        sys.exit(f"error: {error.message}")
-    except KeyboardInterrupt:
-        sys.exit(130)
-
-
-def natural(word: str) -> int:
-    if not word.isdecimal() or int(word) >= 2**31:
-        raise argparse.ArgumentTypeError(f"{word} is not a whole number from 0 to {2**31 - 1}")
-    return int(word)
-
-
-def count(word: str) -> int:
-    if natural(word) == 0:
-        raise argparse.ArgumentTypeError("it must be 1 or more")
-    return int(word)
 
 
 def positive(word: str) -> float:

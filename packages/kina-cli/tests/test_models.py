@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import json
+import re
 import sys
 from functools import partial
 from types import SimpleNamespace
@@ -176,6 +177,15 @@ def test_the_code_that_streams_does_not_grow_with_the_layers(name):
     staged = (kina_ad.stage(module, "stream", kina_ad.Specialisation(sizes={"L": n})) for n in (LAYERS, 30))
     few, many = (len(list(nested(each.module.functions[0].body))) for each in staged)
     assert few == many
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_cache_one_position_short_is_refused(name):
+    text = re.sub(
+        r"(empty_cache\(L, ., S \+ N) - 1", r"\1 - 2", (EXAMPLES / f"{name}.kina").read_text("utf-8")
+    )
+    with contextlib.chdir(EXAMPLES), pytest.raises(kina.CompileError, match=r"P \+ S <= N"):
+        kina.loads(text.replace("N >= 1", "N >= 2"))
 
 
 def test_gpt2_refuses_more_tokens_than_it_has_positions():
