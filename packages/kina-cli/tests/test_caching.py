@@ -77,3 +77,12 @@ def test_processes_fill_one_cache_at_once(cache):
     processes = [python("-c", script, env={"PYTHONHASHSEED": str(seed)}) for seed in range(3)]
     assert [process.communicate() for process in processes] == [("[42.]\n", "")] * 3
     assert len(list(cache.rglob("*.kobj"))) == 1
+
+
+def test_a_cached_call_imports_no_code_generator(cache):
+    script = f"""
+import sys, kina, numpy
+kina.loads({PROGRAM!r}).f(numpy.ones(3, "f"))
+print(sum(name in sys.modules for name in ("kina_ad.evaluator", "kina_hw.tile.ir", "kina_mlir.linalg")))
+"""
+    assert [python("-c", script).communicate() for _ in range(2)] == [("2\n", ""), ("0\n", "")]

@@ -102,6 +102,19 @@ def test_constants_are_rounded_as_casts_are():
     assert_agrees(parameters, expressions, *(np.ones((1, 1), ELEMENTS[element]) for element in FLOATS))
 
 
+def test_a_picked_item_is_not_the_one_that_is_assigned():
+    source = """fn f[N](x: f32[N], i: Index[3]) {
+      var a = x + 1
+      let items: List[(f32[N], f32), 3] = [(a, sum(a)), (x, 2), (-x, max(x))]
+      let (vector, scalar) = items[i]
+      a[:] = x * 3
+      a + flip(vector) * scalar
+    }"""
+    ours, theirs = (loads(source, backend=backend).f for backend in ("linalg", "interpreter"))
+    for i in range(3):
+        np.testing.assert_array_equal(ours(np.arange(5, dtype="f"), i), theirs(np.arange(5, dtype="f"), i))
+
+
 def test_long_sums_do_not_stall():
     f = loads(
         "fn f[M, N](x: f32[M], y: bf16[N]) { (sum(x), sum(y), y @ y, cumsum(y, 0)) }", backend="linalg"

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hw_support import DTYPES, SCHEDULES, compiled, normal, whole
+from hw_support import DTYPES, SCHEDULES, FailedError, compiled, normal, whole
 
 SHAPES = [(0, 0), (0, 3), (3, 0), (1, 1), (2, 7), (5, 33), (70, 65), (3, 9000), (9000, 3), (300, 700)]
 
@@ -85,3 +85,14 @@ def test_gather_scatter_and_compress():
     for v, d, s in [(1, 0, 2), (3, 2, 0), (5, 19, 40), (50, 300, 1000)]:
         rows, each = (np.random.default_rng(0).integers(0, v, shape) for shape in (s, (s, d)))
         compiled(source).agrees(whole(v, d), rows, each, whole(s, d))
+
+
+def test_a_long_entry_that_is_left_unoptimised_still_computes_and_fails_rightly():
+    steps = "y = flip(cumsum(y)) % 7 + x\n" * 330
+    long = compiled(
+        f"fn f[N](x: f32[N]) {{ var y = x\n{steps}for i in 0..N {{ y = flip(y) + 1 }}\nrequire N < 9\ny }}"
+    )
+    assert long.program.entry_only_directs
+    long.agrees(whole(8))
+    with pytest.raises(FailedError, match="K7110"):
+        long(whole(9))

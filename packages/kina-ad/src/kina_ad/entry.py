@@ -9,11 +9,12 @@ from typing import TypeVar
 from kina_ad import errors
 from kina_ad.cleanup import clean
 from kina_ad.evaluator import Evaluator
-from kina_ad.handling_random import SEED, call_seeded, entry_points
+from kina_ad.handling_random import call_seeded
 from kina_ad.machine import Computation, Handle, run
 from kina_ad.recursion import signature_of
 from kina_ad.regions import Context, Finished, Names, Region
 from kina_ad.residual import Residualiser
+from kina_ad.seeding import SEED, entry_points
 from kina_ad.specialisation import Specialisation, Staged, static_dimensions
 from kina_ad.unrolling import with_unrolling
 from kina_ad.values import Environment, Outcome, Static, fresh, leaves, tensors

@@ -3,43 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from kina_ad.evaluator import Evaluator
 from kina_ad.machine import Computation
 from kina_ad.regions import Context
 from kina_ad.residual import emit
+from kina_ad.seeding import HANDLER, SEED
 from kina_ad.values import Closure, Environment, Outcome, Static, tensor
 from kina_smt import Dim
 from kina_types.core import ops
-from kina_types.core.effects import RANDOM, rows
-from kina_types.core.ir import Block, Function, Generic, Module, Statement, Value
+from kina_types.core.ir import Block, Function, Module, Statement, Value
 from kina_types.core.substitute import Substitution
 from kina_types.core.types import DType, FunctionType, TensorType, TupleType
 
-SEED = "seed"
-
-_HANDLER = "std.random.seeded"
 _I64 = TensorType(DType.I64, ())
-
-
-def entry_points(module: Module) -> dict[str, Function]:
-    """Each function as seen from outside: one that leaves Random unhandled has a generic `seed`."""
-    functions = {function.name: function for function in module.functions}
-    if _HANDLER not in functions:
-        return functions
-    for name, uses in rows(module).items():
-        function = functions[name]
-        if any(use.effect.name == RANDOM for use in uses) and not _has_own_seed(function):
-            functions[name] = replace(function, generics=(*function.generics, Generic(SEED)))
-    return functions
-
-
-def _has_own_seed(function: Function) -> bool:
-    return SEED in (
-        *(each.name for each in function.generics),
-        *(each.name for each in function.body.parameters),
-    )
 
 
 def call_seeded(
@@ -54,7 +31,7 @@ def call_seeded(
 
     The sizes that it finds leave the closure as scalars.
     """
-    handler = next(each for each in module.functions if each.name == _HANDLER)
+    handler = next(each for each in module.functions if each.name == HANDLER)
     call = ops.Call(function.name, tuple(substitution.arguments[each.name] for each in function.generics))
     results = tuple(Value("", type_) for type_ in function.result_types)
     sizes = [Statement(ops.Size(Dim.var(name)), (), (Value(name, _I64),)) for name in function.binds]

@@ -11,7 +11,6 @@ import kina_hw
 from kina.errors import CompileError, fault, whole_file
 from kina.program import Program
 from kina_hw import jit
-from kina_mlir import driver, linalg, tuned
 from kina_mlir.toolchain import ToolchainError
 from kina_syntax import Diagnostic
 
@@ -89,23 +88,42 @@ PASSES = (
     Pass("compile", "generating machine code", lambda job, tiled: jit.compile_object(tiled)),
 )
 
+# The MLIR passes import what they need, which a job for the JIT never waits for.
+
+
+def _tuned(job: Job, tiled: kina_hw.Program) -> str:
+    from kina_mlir import tuned
+
+    return tuned.emit(tiled, job.entry)
+
+
+def _compile_tuned(job: Job, text: str) -> bytes:
+    from kina_mlir import driver, tuned
+
+    return driver.compile_object(text, tuned.LOWERING, job.target)
+
+
+def _linalg(job: Job, staged: kina_ad.Staged) -> object:
+    from kina_mlir import linalg
+
+    return linalg.emit(staged.module)
+
+
+def _compile_linalg(job: Job, emitted: Any) -> bytes:
+    from kina_mlir import linalg
+
+    return linalg.compile_object(emitted, job.target, job.entry)
+
+
 TUNED_PASSES = (
     _STAGE,
     _LOWER,
-    Pass("mlir", "writing the tiled loops as MLIR", lambda job, tiled: tuned.emit(tiled, job.entry)),
-    Pass(
-        "compile-mlir",
-        "compiling MLIR",
-        lambda job, text: driver.compile_object(text, tuned.LOWERING, job.target),
-    ),
+    Pass("mlir", "writing the tiled loops as MLIR", _tuned),
+    Pass("compile-mlir", "compiling MLIR", _compile_tuned),
 )
 
 LINALG_PASSES = (
     _STAGE,
-    Pass("linalg", "writing flat core as linalg", lambda job, staged: linalg.emit(staged.module)),
-    Pass(
-        "compile-linalg",
-        "compiling linalg",
-        lambda job, emitted: linalg.compile_object(emitted, job.target, job.entry),
-    ),
+    Pass("linalg", "writing flat core as linalg", _linalg),
+    Pass("compile-linalg", "compiling linalg", _compile_linalg),
 )

@@ -7,13 +7,16 @@ import itertools
 import threading
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from llvmlite import binding
 
-from kina_hw.llvm import to_llvm
+import kina_hw
 from kina_hw.targets import Target, host_architecture, host_target
-from kina_hw.tile.ir import ENTRY, Program
+from kina_hw.tile import ENTRY
+
+if TYPE_CHECKING:
+    from kina_hw.tile.ir import Program
 
 _lock = threading.Lock()
 _library_numbers = itertools.count()
@@ -48,17 +51,24 @@ def load_object(code: bytes) -> Loaded:
 
 
 def _optimised(program: Program, machine: Any) -> Any:
-    module = binding.parse_assembly(to_llvm(program), context=binding.create_context())
+    module = binding.parse_assembly(kina_hw.to_llvm(program), context=binding.create_context())
     module.triple = machine.triple
     module.data_layout = str(machine.target_data)
     module.verify()
+    builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options())
+    if program.entry_only_directs:
+        # Allocating registers takes long where hundreds of values live through thousands of blocks.
+        entry, spilling = module.get_function(ENTRY), binding.create_new_function_pass_manager()
+        spilling.add_register_to_memory_pass()
+        spilling.run(entry, builder)
+        entry.add_function_attribute("optnone")
     # The code arrives vectorised, unrolled and hoisted, so LLVM's full pipeline would only cost time.
     passes = binding.create_new_module_pass_manager()
     passes.add_simplify_cfg_pass()
     passes.add_instruction_combine_pass()
     passes.add_loop_rotate_pass()
     passes.add_simplify_cfg_pass()
-    passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
+    passes.run(module, builder)
     return module
 
 

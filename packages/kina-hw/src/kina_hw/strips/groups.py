@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from kina_hw.numerics.elements import widened
@@ -31,9 +32,13 @@ class Axes(NamedTuple):
     def wide(self) -> bool:
         return None not in self
 
+    # There are few different axes and labels, and the search asks about them all the time.
+
+    @cache  # noqa: B019
     def labelled(self, labels: Labels) -> Axes:
         return Axes(*[None if axis is None else labels[axis] for axis in self])
 
+    @cache  # noqa: B019
     def among(self, labels: Labels) -> Axes:
         return Axes(
             *[labels.index(label) if label is not None and label in labels else None for label in self]
@@ -46,6 +51,7 @@ class Graph:
     def __init__(self, block: ir.Block) -> None:
         self.definitions = {value: statement for statement in block.statements for value in statement.results}
         self.order = {statement: n for n, statement in enumerate(block.statements)}
+        self.notation = cache(notation)
         self.users: dict[ir.Value, list[ir.Statement | None]] = defaultdict(list)
         for statement in block.statements:
             for value in used_values(statement):
@@ -143,7 +149,7 @@ class _Search:
         return Group(first, {member.value: member for member in ordered}, outputs)
 
     def _add(self, statement: ir.Statement, labels: Axes) -> Member:
-        written = notation(statement)
+        written = self.graph.notation(statement)
         assert written
         member, op = Member(statement, written, labels), statement.op
         dtype = tensor(member.value).dtype
@@ -158,7 +164,7 @@ class _Search:
         while pending:
             member = pending.pop()
             for user in self.graph.users[member.value] if member.axes.wide else ():
-                written = notation(user) if user else None
+                written = self.graph.notation(user) if user else None
                 if user is None or written is None:
                     raise _OpenError
                 new = user.results[0] not in self.members
@@ -174,7 +180,7 @@ class _Search:
                 raise _OpenError
             return not member.is_final
         statement = self.graph.definitions.get(value)
-        written = notation(statement) if statement else None
+        written = self.graph.notation(statement) if statement else None
         if not statement or not written or not reach or axes.row is None or (value, axes) in self.unrelated:
             return False
         candidate = Member(statement, written, axes.labelled(written.result))

@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Literal, TypeAlias
 
 from kina_hw.targets import Target
+from kina_hw.tile import ENTRY as ENTRY
 from kina_syntax import Span
 
 
@@ -252,7 +253,7 @@ class Site:
     span: Span | None
 
 
-ENTRY = "kina_entry"
+_LONG_ENTRY = 2000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -272,6 +273,16 @@ class Program:
             for function in self.functions
             for instruction in walk(function.body)
             if isinstance(instruction.op, Call)
+        )
+
+    @property
+    def entry_only_directs(self) -> bool:
+        """Whether the entry is long and has no loop that works by itself, so optimising it would not pay."""
+        (entry,) = (function for function in self.functions if function.name == ENTRY)
+        every = [instruction.op for instruction in walk(entry.body)]
+        bodies = (op.body for op in every if isinstance(op, For | While))
+        return len(every) >= _LONG_ENTRY and all(
+            any(isinstance(inner.op, Call) for inner in walk(body)) for body in bodies
         )
 
     def __str__(self) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from kina_smt import Dim
 
@@ -90,9 +90,8 @@ class TensorType:
     @property
     def dims(self) -> tuple[Dim, ...]:
         """The shape, which must have no pack."""
-        dims = tuple(extent for extent in self.shape if isinstance(extent, Dim))
-        assert len(dims) == len(self.shape)
-        return dims
+        assert Pack not in map(type, self.shape)
+        return cast("tuple[Dim, ...]", self.shape)
 
 
 @dataclass(frozen=True, slots=True)
