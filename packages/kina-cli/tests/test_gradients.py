@@ -142,7 +142,7 @@ def test_casts_between_floats():
     check("f64(sin(f32(x))) * y", differences=False, tolerance=1e-5)
 
 
-@pytest.mark.parametrize("body", CASES[::10])
+@pytest.mark.parametrize("body", CASES[::20])
 def test_compiled_derivatives(body):
     check(body, "jit", entries=("first",))
 

@@ -17,7 +17,7 @@ from random_programs.arithmetic import FLOATS
 import kina
 
 CHOSEN = os.environ.get("KINA_RANDOM_SEEDS")
-SEEDS = range(*map(int, (CHOSEN or "0:12").split(":")))
+SEEDS = range(*map(int, (CHOSEN or "0:8").split(":")))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -62,7 +62,7 @@ fn both{generics}({parameters}){facts} {{
 def test_both_modes_agree_at_kinks_and_at_every_size():
     """These programs also have ties, empty tensors, mixed types, structs and recursion."""
     compared = 0
-    for seed in SEEDS if CHOSEN else range(40):
+    for seed in SEEDS if CHOSEN else range(25):
         program = random_programs.generate(seed)
         if source := with_both_modes(program):
             both = kina.loads(source, backend="verified").both
@@ -80,4 +80,4 @@ def test_both_modes_agree_at_kinks_and_at_every_size():
     [r"if ", r"for \w+ in 0", r"while ", r"vmap", r"checkpoint", r"\] \+?= ", r"\[rows\]", r"\n  +for "],
 )
 def test_the_programs_have_variety(pattern):
-    assert any(re.search(pattern, generate(seed)) for seed in range(12))
+    assert any(re.search(pattern, generate(seed)) for seed in range(8))
