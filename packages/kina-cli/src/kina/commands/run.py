@@ -48,9 +48,7 @@ def execute(options: argparse.Namespace) -> int:
 
     backend = BACKENDS[options.backend]
     if options.profile and not isinstance(backend, Native):
-        raise UsageError(
-            "--profile times kernels, and the interpreter has none; use --backend jit or mlir"
-        )
+        raise UsageError("--profile times kernels, and the interpreter has none; use --backend jit or mlir")
     name, bindings = words.split(options.words)
     program = words.open_program(options.file)
     function = words.choose(program, name)
