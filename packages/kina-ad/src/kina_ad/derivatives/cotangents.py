@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from operator import mul
 from typing import TypeAlias
 
-from kina_ad.derivatives.terms import ONE, ZERO, Term, Writer, tensor_type
+from kina_ad.derivatives.terms import ONE, ZERO, Term, Writer, put, tensor_type
 from kina_smt import Dim
 from kina_types.core import ops
 from kina_types.core.ir import Statement, Value
@@ -87,22 +87,37 @@ class Gathered:
 
 @dataclass(frozen=True, slots=True)
 class Windowed:
-    """The sum of overlapping windows, which takes one strided pass for each position in a window."""
+    """The sum of overlapping windows, which takes one strided pass for each position in a window.
 
-    op: ops.Windows
+    `taken` are windows along different axes, in the order of the part's last axes.
+    """
+
+    taken: tuple[ops.Windows, ...]
     part: Term
 
     def add_to(self, total: Term) -> Term:
-        *outer, width = self.part.shape
+        rank, count = len(total.shape), len(self.taken)
+        # With the positions in a window first, each pass reads one stretch of memory.
+        layers = self.part.transpose([*range(rank, rank + count), *range(rank)])
 
-        def step(offset: Dim, running: Term) -> list[Term]:
-            layer = self.part.slice(len(outer), offset, ONE).reshape(outer)
-            return [Sliced(*running.along(self.op.axis, offset, self.op.stride), layer).add_to(running)]
+        def passes(layer: Term, running: Term, starts: tuple[Dim, ...], steps: tuple[Dim, ...]) -> Term:
+            if len(layer.shape) == rank:
+                return Sliced(starts, steps, layer).add_to(running)
+            op = self.taken[rank + count - len(layer.shape)]
 
-        return total.writer.loop(width, [total], step)[0]
+            def step(offset: Dim, inner: Term) -> list[Term]:
+                one = layer.slice(0, offset, ONE).reshape(layer.shape[1:])
+                return [passes(one, inner, put(starts, op.axis, offset), put(steps, op.axis, op.stride))]
 
-    def beneath(self, view: Statement) -> None:
-        return None
+            return total.writer.loop(layer.shape[0], [running], step)[0]
+
+        return passes(layers, total, (ZERO,) * rank, (ONE,) * rank)
+
+    def beneath(self, view: Statement) -> Windowed | None:
+        if not isinstance(op := view.op, ops.Windows):
+            return None
+        used = {op.axis, len(tensor_type(view.operands[0]).dims)}
+        return None if any(x.axis in used for x in self.taken) else Windowed((op, *self.taken), self.part)
 
 
 Sparse: TypeAlias = Sliced | Gathered | Windowed

@@ -71,6 +71,6 @@ TRANSPOSES: Mapping[type, Callable[[Any, Term, Sequence[Term], int], Term | Spar
     ops.Update: _update,
     ops.Gather: lambda op, t, operands, place: Gathered(op.axes, tuple(operands[1:]), t),
     ops.Scatter: _scatter,
-    ops.Windows: lambda op, t, operands, place: Windowed(op, t),
+    ops.Windows: lambda op, t, operands, place: Windowed((op,), t),
     ops.Cumulate: lambda op, t, operands, place: t.flip(op.axis).through(op, t.shape).flip(op.axis),
 }

@@ -92,6 +92,8 @@ class _Placer:
         self.overwritten: dict[ir.Value, list[int]] = defaultdict(list)
         self.recomputed: dict[ir.Value, int] = {}
         self.epilogues: set[ir.Value] = set()
+        self.computed: set[ir.Value] = set()
+        self.rearranged: set[ir.Value] = set()
         self.users = Counter(value for each in nested(function.body) for value in set(each.operands))
         for order, statement in enumerate(nested(function.body)):
             self.order[statement] = order
@@ -99,6 +101,10 @@ class _Placer:
 
     def _survey(self, statement: ir.Statement, order: int) -> None:
         op, operands = statement.op, statement.operands
+        if isinstance(op, ops.Map | ops.Contract):
+            self.computed.update(statement.results)
+        if isinstance(op, ops.Transpose) and operands[0] in self.computed and self.users[operands[0]] == 1:
+            self.rearranged.update(statement.results)
         follows = isinstance(op, ops.Map) and any(
             x in self.epilogues and self.users[x] == 1 for x in operands
         )
@@ -195,6 +201,9 @@ class _Placer:
             self.order[statement] < when < last for x in statement.operands for when in self.overwritten[x]
         ):
             return False
+        elsewhere = any(use.site.block is not block for use in uses)
+        if value in self.rearranged and elsewhere and value not in self.recomputed:
+            return False  # Its operand would be stored anyway, and this is the order that the loop asks for.
         if isinstance(op, VIEWS) or value in self.recomputed or _widens(statement):
             return True
         use, *_ = uses
@@ -204,7 +213,7 @@ class _Placer:
         )
         if value in self.epilogues and len({other.fold for other in uses}) > 1:
             return False  # Once, as the contraction is written, rather than in each pass over a row.
-        if not alone or use.site.block is not block or depth is None:
+        if not alone or elsewhere or depth is None:
             return False
         if is_tiled(statement):
             covers = {loop.variable for loop in use.site.loops} == {x for x in use.point if x.constant != 0}
