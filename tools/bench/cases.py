@@ -175,14 +175,14 @@ DECODING = (
     _gpt2_case(
         "gpt2-decode",
         "greedy",
-        partial(inputs.text, GPT2, 8),
+        partial(inputs.prompt, GPT2),
         0,
         source=EXAMPLES / "gpt2_generation.kina",
         steps=_DECODING,
         rounds=3,
         peers=("transformers",),
     ),
-    _smollm2_case("smollm2-decode", "greedy", partial(inputs.text, SMOLLM2, 8), 0, steps=_DECODING, rounds=3),
+    _smollm2_case("smollm2-decode", "greedy", partial(inputs.prompt, SMOLLM2), 0, steps=_DECODING, rounds=3),
 )
 
 GRADIENTS = (

@@ -7,21 +7,23 @@ from html import escape
 from pathlib import Path
 
 from . import reports
+from .cases import DECODING, GRADIENTS, MODELS, SUITE
 from .figures import Figure
 from .reports import Report
 
 # There is no background, so each colour is a middle tone that reads on white and on black.
 _INK = "#747d88"
 _COLOURS = ("#3b82f6", "#d97706", "#16a34a", "#c026d3")
-_WIDTH, _LEFT, _RIGHT, _TOP = 680, 190, 140, 56
+_WIDTH, _LEFT, _RIGHT, _TOP = 710, 190, 170, 56
 _BAR, _GAP = 12, 8
 # A longer bar is cut short, so that it does not squeeze all the others.
 _LONGEST = 2.0
+_ROWS = ("suite", *(case.name for case in (*SUITE, *MODELS, *DECODING, *GRADIENTS)))
 
 
 def draw(runs: Sequence[Report]) -> str:
     ratios = [_ratios(run) for run in runs]
-    cases = list(dict.fromkeys(case for each in ratios for case in each))
+    cases = [case for case in _ROWS if any(case in each for each in ratios)]
     greatest = max(figure.value for each in ratios for figure in each.values())
     extent = min(max(math.ceil(4 * greatest) / 4, 1.25), _LONGEST)
 
@@ -66,8 +68,9 @@ def draw(runs: Sequence[Report]) -> str:
 
 
 def _ratios(run: Report) -> dict[str, Figure]:
-    """The suite's mean comes first, if the whole suite was run."""
-    return {figure.case: figure for figure in run.summary[:1]} | run.ratios
+    """With the suite's mean, if the whole suite was run."""
+    figures = [*run.summary[:1], *run.ratios.values()]
+    return {figure.case: figure for figure in figures if figure.case in _ROWS}
 
 
 def _legend(runs: Sequence[Report]) -> Iterator[str]:
@@ -94,7 +97,7 @@ def main() -> None:
     parser.add_argument("reports", nargs="+", type=reports.read, metavar="FILE", help="what --json wrote")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="SVG", help="the file to write")
     options = parser.parse_args()
-    runs = [run for run in reports.merged(options.reports) if run.ratios]
+    runs = [run for run in reports.merged(options.reports) if _ratios(run)]
     if not 1 <= len(runs) <= len(_COLOURS):
         parser.error(
             f"a chart compares 1 to {len(_COLOURS)} runs with peers, and these files hold {len(runs)}"

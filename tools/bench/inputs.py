@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from tokenizers import Tokenizer
 
 GPT2 = "openai-community/gpt2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -16,9 +17,9 @@ GPT2_RATE = 1e-4
 _VOCABULARIES = {GPT2: 50257, SMOLLM2: 49152}
 
 
-def weights(repository: str) -> Path:
-    cached = try_to_load_from_cache(repository, "model.safetensors")
-    return Path(cached if isinstance(cached, str) else hf_hub_download(repository, "model.safetensors"))
+def _download(repository: str, name: str = "model.safetensors") -> Path:
+    cached = try_to_load_from_cache(repository, name)
+    return Path(cached if isinstance(cached, str) else hf_hub_download(repository, name))
 
 
 def is_parameter(key: str) -> bool:
@@ -40,7 +41,13 @@ def normal(*shapes: tuple[int, ...]) -> list[Any]:
 
 
 def text(repository: str, length: int) -> list[Any]:
-    return [weights(repository), np.random.default_rng(0).integers(_VOCABULARIES[repository], size=length)]
+    return [_download(repository), np.random.default_rng(0).integers(_VOCABULARIES[repository], size=length)]
+
+
+def prompt(repository: str) -> list[Any]:
+    """Eight tokens with one plain continuation, so that rounding to `bf16` changes no choice."""
+    tokenizer = Tokenizer.from_file(str(_download(repository, "tokenizer.json")))
+    return [_download(repository), np.array(tokenizer.encode("one, two, three, four,").ids)]
 
 
 def gpt2_texts(count: int, length: int) -> list[Any]:
@@ -50,7 +57,7 @@ def gpt2_texts(count: int, length: int) -> list[Any]:
 
 
 def image(side: int) -> list[Any]:
-    return [weights(RESNET18), *normal((1, 3, side, side))]
+    return [_download(RESNET18), *normal((1, 3, side, side))]
 
 
 def mlp(batch: int, width: int, hidden: int, classes: int) -> list[Any]:

@@ -35,6 +35,8 @@ class Session:
         """The median time of a call, over a round of about this length and at least one call; or of a step."""
         if steps := self._case.steps:
             short, long = (timeit.timeit(partial(self._call, n), number=1) for n in (steps.short, steps.long))
+            if long <= short:
+                raise RuntimeError("more steps took less time than fewer, so the machine is too busy to time")
             return (long - short) / (steps.long - steps.short)
         timer = timeit.Timer(self._call)
         samples: list[float] = []

@@ -37,8 +37,8 @@ def _greedy(model: Any, tokens: Any, count: int) -> list[int]:
     chosen, cache = [], None
     with torch.inference_mode():
         for _ in range(count):
-            output = model(tokens, past_key_values=cache, use_cache=True, logits_to_keep=1)
-            tokens, cache = output.logits.argmax(-1), output.past_key_values
+            output = model(tokens, cache=cache, use_cache=True, logits_to_keep=1)
+            tokens, cache = output.logits.argmax(-1), output.cache
             chosen.append(tokens.item())
     return chosen
 
