@@ -85,8 +85,19 @@ def test_vectors_on_either_side(schedule):
     }"""
     products = compiled(source, SCHEDULES[schedule])
     assert products.program.kernel_count == 3
-    for _, k, n in [(0, 0, 3), (0, 3, 0), *EDGES]:
+    for _, k, n in [(0, 0, 3), (0, 3, 0), (0, 1089, 130), (0, 129, 4096), *EDGES]:
         products.agrees(whole(k), whole(k, n, dtype="bf16"), whole(n, k), whole(2, k), whole(2, n, k))
+
+
+def test_narrow_weights_are_not_widened_ahead_of_a_loop():
+    steps = compiled("""fn f[N](w: bf16[N, N], x: f32[N]) {
+      let wide = transpose(f32(w))
+      var y = x
+      for i in 0..2 { y = y @ wide }
+      y
+    }""")
+    steps.agrees(whole(100, 100, dtype="bf16"), whole(100))
+    assert 4 * 100 * 100 not in steps.allocations
 
 
 def test_pairwise_sums_are_tiled_like_products():
@@ -99,8 +110,9 @@ def test_pairwise_sums_are_tiled_like_products():
         pairwise.agrees(whole(m, k), whole(n, k, seed=1))
 
 
-def test_bits_do_not_depend_on_threads():
-    a, b = normal(1, 150, 500), normal(1, 500, 300)
+@pytest.mark.parametrize("rows", [1, 5, 150])
+def test_bits_do_not_depend_on_threads(rows):
+    a, b = normal(1, rows, 500), normal(1, 500, 300)
     first, *others = (compiled(BATCHED, HOST)(a, b, threads=threads)[0] for threads in (1, 2, 7, 64))
     np.testing.assert_allclose(first, a @ b, atol=1e-4)
     assert all(other.tobytes() == first.tobytes() for other in others)

@@ -30,7 +30,7 @@ def reads(roots: Sequence[Expr], without: Expr | None = None) -> list[Read]:
     return [node for node in found if isinstance(node, Read) and not node.position.lookups]
 
 
-def pointer(scope: Scope, read: Read) -> Term:
+def _pointer(scope: Scope, read: Read) -> Term:
     return scope.inputs[read.slot].offset(scope.dim(read.position.offset) * read.dtype.bytes)
 
 
@@ -52,7 +52,7 @@ class Lookahead:
             stride = position.stride(outer.name)
             regular = not (above or beside) and position.stride(inner.name) == Dim.of(1)
             if regular and stride is not None and stride.constant != 0:
-                first = pointer(scope.inside({outer: rows[0], inner: columns[0]}), read).address()
+                first = _pointer(scope.inside({outer: rows[0], inner: columns[0]}), read).address()
                 shape = [rows[1] - rows[0], scope.dim(stride) * size, (columns[1] - columns[0]) * size]
                 self.builder.call_shared((), "look", ir.Role.HELPER, [self.addresses, first, *shape], _append)
 

@@ -6,16 +6,15 @@ operand are copied.
 
 from __future__ import annotations
 
-from itertools import accumulate, product
+from itertools import accumulate
 
 from kina_hw.codegen import tasks
-from kina_hw.codegen.lookahead import LINE, pointer, reads
+from kina_hw.codegen.lookahead import LINE
 from kina_hw.codegen.products import Block, Contraction, Interval, Layout, Matrix
 from kina_hw.codegen.scope import Scope
 from kina_hw.codegen.sharing import Part, call_part
 from kina_hw.numerics import elements
 from kina_hw.numerics.reductions import Monoid
-from kina_hw.tile import ir
 from kina_hw.tile.builder import Variable
 from kina_hw.tile.term import Term
 
@@ -25,9 +24,8 @@ _DEPTH = 1024
 _SUMS = 4096
 _LEFT_STRIDE, _SUMS_STRIDE = _DEPTH + 2 * LINE // 4, _SUMS + 2 * LINE // 4
 _REGIONS = (_MOST_ROWS * _LEFT_STRIDE, _MOST_ROWS * _SUMS_STRIDE, _MOST_ROWS * _SUMS_STRIDE)
-_ROWS_AT_ONCE = 4
-_ROWS_AHEAD = 8
-_STREAMS = 8
+_STREAMS = 4
+_LEAST_PART = 192
 
 
 def most_rows(contraction: Contraction) -> int | None:
@@ -49,31 +47,59 @@ def emit(scope: Scope, call: Term, contraction: Contraction, scratch: Term) -> N
     threads = tasks.threads_for(call, work)
     multiple = 2 * builder.lanes(contraction.scalar)
     widest = builder.index(_SUMS) // rows.at_least(1) // multiple * multiple
-    across = columns.ceil_div(widest).round_up(threads.ceil_div(batch.at_least(1))).at_least(1)
+    # Threads that shared out the columns of short rows would each fetch the other's half too, so for one row
+    # of the result they share out the depth. The parts depend only on the sizes, and so do the bits.
+    deep = (
+        (batch * rows).equals(1)
+        & (columns <= _SUMS)
+        & (depth <= _MOST_ROWS * _DEPTH)
+        & (work >= 2 * tasks.GRAIN)
+    )
+    parts = builder.index(1)
+    if contraction.right_by_rows:
+        parts = deep.select(depth // _LEAST_PART, 1).at_most(_MOST_ROWS).at_least(1)
+    split, share = parts > 1, depth.ceil_div(parts)
+    across = (
+        columns.ceil_div(widest).round_up(split.select(1, threads.ceil_div(batch.at_least(1)))).at_least(1)
+    )
     width = columns.ceil_div(across).round_up(multiple).at_least(1)
-    blocks = columns.ceil_div(width)
-    with tasks.shared(call, batch * blocks, work) as (start, stop, worker):
-        starts = accumulate(_REGIONS[:-1], initial=0)
-        regions = [scratch.offset(worker * scratch_bytes(contraction) + offset * size) for offset in starts]
-        with builder.range(start, stop) as block:
-            first = block % blocks * width
+    blocks, every_row = columns.ceil_div(width), (builder.index(0), rows)
+    offsets = [offset * size for offset in accumulate(_REGIONS[:-1], initial=0)]
+    partials = scratch.offset(offsets[-1])  # Which a part, being no deeper than one copy, does not use.
+    with tasks.shared(call, batch * blocks * parts, work) as (start, stop, worker):
+        left, totals, sums = (scratch.offset(worker * scratch_bytes(contraction) + x) for x in offsets)
+        with builder.range(start, stop) as item:
+            block, part = item // parts, item % parts
+            first, top = block % blocks * width, (part * share).at_most(depth)
             inside = scope.inside(scope.coordinates(contraction.batch, block // blocks))
-            block_columns = first, (first + width).at_most(columns)
-            _emit_block(inside, contraction, ((builder.index(0), rows), block_columns), depth, regions)
+            own = every_row, (first, (first + width).at_most(columns))
+            into = split.select(partials.offset(part * (_SUMS_STRIDE * size)), totals)
+            _multiply(inside, contraction, own, (top, (top + share).at_most(depth)), [left, into, sums])
+            with builder.when(~split):
+                contraction.finish(inside, own, totals, _SUMS_STRIDE)
+    if contraction.right_by_rows:
+        with builder.when(split):
+            lanes, scalar = builder.lanes(contraction.scalar), contraction.scalar
+            with builder.range(1, parts) as part, builder.range(0, columns, lanes) as column:
+                added = partials.load(scalar, part * _SUMS_STRIDE + column, lanes)
+                partials.store(partials.load(scalar, column, lanes) + added, column)
+            inside = scope.inside(scope.coordinates(contraction.batch, builder.index(0)))
+            contraction.finish(inside, (every_row, (builder.index(0), columns)), partials, _SUMS_STRIDE)
 
 
-def _emit_block(
-    scope: Scope, contraction: Contraction, block: Block, depth: Term, buffers: list[Term]
+def _multiply(
+    scope: Scope, contraction: Contraction, block: Block, depth: Interval, buffers: list[Term]
 ) -> None:
-    builder, right, (rows, columns), (left, *sums) = scope.builder, contraction.right, block, buffers
+    builder, right, (rows, columns), (top, bottom) = scope.builder, contraction.right, block, depth
     source = Matrix.of(contraction.left, contraction.rows, contraction.fold.loops)
-    with builder.range(0, depth.at_least(1), _DEPTH) as k:
-        span = k, (k + _DEPTH).at_most(depth)
-        source.copy(scope, (rows, span), left, Layout(_LEFT_STRIDE))
-        part = Part(scope, [right.value], (right.outer, right.inner), [left, *sums, rows[1], *columns, *span])
+    with builder.range(top, bottom.at_least(top + 1), _DEPTH) as k:
+        span = k, (k + _DEPTH).at_most(bottom)
+        source.copy(scope, (rows, span), buffers[0], Layout(_LEFT_STRIDE))
+        part = Part(
+            scope, [right.value], (right.outer, right.inner), [*buffers, rows[1], *columns, *span, k > top]
+        )
         by_rows = contraction.right_by_rows
         call_part("stream", by_rows, part, lambda part: _Streamer(part).emit(by_rows))
-    contraction.finish(scope, block, sums[0], _SUMS_STRIDE)
 
 
 class _Streamer:
@@ -82,14 +108,14 @@ class _Streamer:
     def __init__(self, part: Part) -> None:
         self.scope, self.builder = part.scope, part.scope.builder
         (self.value,), ((self.outer,), (self.inner,)) = part.roots, part.nests
-        self.left, self.totals, self.sums, self.rows, first, stop, top, bottom = part.terms
+        self.left, self.totals, self.sums, self.rows, first, stop, top, bottom, self.later = part.terms
         self.columns, self.depth = (first, stop), (top, bottom)
         self.scalar = elements.register(self.value.dtype)
         self.lanes = self.builder.lanes(self.scalar)
         self.zero = self.builder.constant(0, self.scalar, self.lanes)
 
     def emit(self, by_rows: bool) -> None:
-        builder, width, later = self.builder, self.columns[1] - self.columns[0], self.depth[0] > 0
+        builder, width, later = self.builder, self.columns[1] - self.columns[0], self.later
         # Later parts of the depth are summed apart and then added, which keeps a long sum accurate.
         sums = later.select(self.sums, self.totals)
         if by_rows:
@@ -109,23 +135,23 @@ class _Streamer:
         return self.scope.inside({self.outer: outer, self.inner: inner}, lanes.lanes).vector(self.value)
 
     def _add_scaled_rows(self, depth: Interval, sums: Term) -> None:
-        whole = depth[0] + ((depth[1] - depth[0]) & -_ROWS_AT_ONCE)
-        for start, stop, count in ((depth[0], whole, _ROWS_AT_ONCE), (whole, depth[1], 1)):
-            with self.builder.range(start, stop, count) as k:
-                self._add_rows(k, count, self.left.offset((k - depth[0]) * (self.scalar.bits // 8)), sums)
+        """Rows far apart go together, so that each is one of a few long streams."""
+        top, bottom = depth
+        share = (bottom - top) // _STREAMS
+        for start, stop, count in ((top, top + share, _STREAMS), (top + share * _STREAMS, bottom, 1)):
+            with self.builder.range(start, stop) as k:
+                self._add_rows([k + share * n for n in range(count)], sums)
 
-    def _add_rows(self, k: Term, count: int, left: Term, sums: Term) -> None:
+    def _add_rows(self, depths: list[Term], sums: Term) -> None:
         def body(scope: Scope, column: Term) -> None:
-            vectors = [self._right(scope, k + n, column) for n in range(count)]
-            # A block's rows are short stretches, which the CPU does not see coming.
-            for n, read in product(range(count), reads([self.value])):
-                further = self.scope.inside({self.outer: k + (n + _ROWS_AHEAD), self.inner: column})
-                self.builder.emit(ir.Prefetch(), [pointer(further, read)])
+            vectors = [self._right(scope, k, column) for k in depths]
             with self.builder.range(0, self.rows) as row:
                 place = row * _SUMS_STRIDE + (column - self.columns[0])
                 total = sums.load(self.scalar, place, vectors[0].lanes)
-                for n, vector in enumerate(vectors):
-                    total = left.load(self.scalar, row * _LEFT_STRIDE + n).fma(vector, total)
+                for k, vector in zip(depths, vectors, strict=True):
+                    total = self.left.load(self.scalar, row * _LEFT_STRIDE + (k - self.depth[0])).fma(
+                        vector, total
+                    )
                 sums.store(total, place)
 
         self.scope.vectors(self.inner, self.columns, self.lanes, 2, body)

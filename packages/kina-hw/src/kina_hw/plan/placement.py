@@ -101,7 +101,7 @@ class _Placer:
 
     def _survey(self, statement: ir.Statement, order: int) -> None:
         op, operands = statement.op, statement.operands
-        if isinstance(op, ops.Map | ops.Contract):
+        if isinstance(op, ops.Map | ops.Contract) and not _widens(statement):
             self.computed.update(statement.results)
         if isinstance(op, ops.Transpose) and operands[0] in self.computed and self.users[operands[0]] == 1:
             self.rearranged.update(statement.results)
