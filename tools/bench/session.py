@@ -32,7 +32,7 @@ class Session:
         return seconds
 
     def time(self, seconds: float) -> float:
-        """The median time of a call, over a round of about this length and at least one call; or of a step."""
+        """The median time of a call, or of a step, over a round of about this length."""
         if steps := self._case.steps:
             short, long = (timeit.timeit(partial(self._call, n), number=1) for n in (steps.short, steps.long))
             if long <= short:

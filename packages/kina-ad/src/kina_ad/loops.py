@@ -97,7 +97,7 @@ def _counting(body: Block, index: str, start: Dim, stop: Dim, span: Span | None)
 
 
 def _test(body: Block, stop: Dim | None, taken: Sequence[int], span: Span | None) -> Block:
-    """Whether the last value is under `stop`, or without one the first is true, and none at `taken` is true."""
+    """Whether the last value is under `stop`, or without one the first is true, and none at `taken` is."""
     parameters = tuple(Value(parameter.name, parameter.type) for parameter in body.parameters)
     made, again = _Scalars(span), parameters[0]
     if stop is not None:

@@ -81,6 +81,6 @@ class Unroller:
             self._kept.pop()
 
     def prefer_literal_position(self) -> None:
-        """For an operation that would take a branch for each item of a list: unrolls the loop that it is in."""
+        """For an operation that would take a branch for each item of a list: unrolls the loop around it."""
         if self._kept:
             raise _NeedsUnrolling(self._kept[-1])

@@ -157,7 +157,7 @@ class _Streamer:
         self.scope.vectors(self.inner, self.columns, self.lanes, 2, body)
 
     def _dot_columns(self, depth: Interval, sums: Term) -> None:
-        """Columns far apart go together, so that each is a long stream which the CPU fetches ahead by itself."""
+        """Columns far apart go together, so that each is a long stream which the CPU fetches ahead."""
         builder, (first, stop) = self.builder, self.columns
         share = (stop - first).ceil_div(_STREAMS)
         with builder.range(first, first + share) as column, builder.range(0, self.rows) as row:

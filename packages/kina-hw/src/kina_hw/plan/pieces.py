@@ -1,4 +1,4 @@
-"""Concatenations that only another one uses, as when `pad` widens two axes, are written straight into that."""
+"""Concatenations that only another one uses, as when `pad` widens two axes, are written into that."""
 
 from __future__ import annotations
 

@@ -81,7 +81,8 @@ def _pays(group: Group, bounds: Sequence[Bound], definitions: Definitions) -> bo
     if not group.outputs or not isinstance(group.outputs[0].statement.op, ops.Contract):
         return False
     exponential = any(member.statement.op == ops.Map("exp") for member in group.members.values())
-    grows = rows == columns or (exponential and group.count_row_folds() > 0)
+    square = rows == columns and all(shape(x).count(rows) < 2 for x in group.seed.statement.operands)
+    grows = square or (exponential and group.count_row_folds() > 0)
     several = rows.constant is None or rows.constant > _LEAST_ROWS
     return bool(bounds) or (grows and several and not _any_stored(group.wide_inputs(), definitions))
 
