@@ -85,7 +85,7 @@ def test_vectors_on_either_side(schedule):
     }"""
     products = compiled(source, SCHEDULES[schedule])
     assert products.program.kernel_count == 3
-    for _, k, n in [(0, 0, 3), (0, 3, 0), (0, 1089, 130), (0, 129, 4096), *EDGES]:
+    for _, k, n in [(0, 0, 3), (0, 3, 0), (0, 1089, 130), (0, 129, 4096), (0, 4101, 7), *EDGES]:
         products.agrees(whole(k), whole(k, n, dtype="bf16"), whole(n, k), whole(2, k), whole(2, n, k))
 
 

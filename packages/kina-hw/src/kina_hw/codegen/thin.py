@@ -19,10 +19,11 @@ from kina_hw.tile.builder import Variable
 from kina_hw.tile.term import Term
 
 _MOST_ROWS = 16
-_DEPTH = 1024
+# How much of the depth is summed at once. Lanes along the depth each add less, and longer runs stream better.
+_DEPTH, _DEPTH_IN_LANES = 1024, 4096
 # The sums of a block, for all its rows together, stay in the L1 cache.
 _SUMS = 4096
-_LEFT_STRIDE, _SUMS_STRIDE = _DEPTH + 2 * LINE // 4, _SUMS + 2 * LINE // 4
+_LEFT_STRIDE, _SUMS_STRIDE = _DEPTH_IN_LANES + 2 * LINE // 4, _SUMS + 2 * LINE // 4
 _REGIONS = (_MOST_ROWS * _LEFT_STRIDE, _MOST_ROWS * _SUMS_STRIDE, _MOST_ROWS * _SUMS_STRIDE)
 _STREAMS = 4
 _LEAST_PART = 192
@@ -92,8 +93,9 @@ def _multiply(
 ) -> None:
     builder, right, (rows, columns), (top, bottom) = scope.builder, contraction.right, block, depth
     source = Matrix.of(contraction.left, contraction.rows, contraction.fold.loops)
-    with builder.range(top, bottom.at_least(top + 1), _DEPTH) as k:
-        span = k, (k + _DEPTH).at_most(bottom)
+    step = _DEPTH if contraction.right_by_rows else _DEPTH_IN_LANES
+    with builder.range(top, bottom.at_least(top + 1), step) as k:
+        span = k, (k + step).at_most(bottom)
         source.copy(scope, (rows, span), buffers[0], Layout(_LEFT_STRIDE))
         part = Part(
             scope, [right.value], (right.outer, right.inner), [*buffers, rows[1], *columns, *span, k > top]
