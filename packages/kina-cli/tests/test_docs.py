@@ -3,6 +3,7 @@
 import doctest
 import re
 
+import pytest
 from cli_support import ROOT
 
 import kina
@@ -24,3 +25,10 @@ def test_the_training_page(tmp_path, monkeypatch):
     text = (ROOT / "docs/training.md").read_text("utf-8")
     source = "\n".join(re.findall(r"```kina\n(.*?)```", text, re.DOTALL))
     assert_runs(text, {"kina": kina, "m": kina.loads(source)})
+
+
+def test_the_readme():
+    (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
+    names = {}
+    exec(snippet, names)
+    assert names["m"].predict(names["p"], names["np"].ones(4, "f")).tolist() == pytest.approx([1 / 3] * 3)
