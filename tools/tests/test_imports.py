@@ -19,6 +19,8 @@ MAY_REACH = {
     "kina-syntax": set(),
     "kina-types": CHECKER,
     "kina-ad": CHECKER,
+    "kina-shard": CHECKER,
+    "kina-sparse": CHECKER,
     "kina-hw": CHECKER,
     "kina-mlir": {*CHECKER, "kina-hw", "kina-mlir"},
     "kina-runtime": set(),

@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 
 from kina_smt import Dim, Fact
 from kina_types.core.ir import Block
+from kina_types.core.refinements import Format, Layout, Structure
 from kina_types.core.types import Argument, EffectType
 
 Number: TypeAlias = bool | int | float
@@ -240,6 +241,52 @@ class Call:
 
     function: str
     arguments: tuple[Argument, ...]
+
+
+# Refinements. `given` marks those of the entry point's parameters, which its caller answers for.
+
+
+@dataclass(frozen=True, slots=True)
+class Placed:
+    """The operand, in this layout. Without one, in any."""
+
+    layout: Layout | None
+    given: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """The first operand, which must be in this format, and have the pattern of the second if there is one."""
+
+    format: Format
+    given: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Convert:
+    """The operand, in this format. Without one, dense."""
+
+    format: Format | None
+
+
+@dataclass(frozen=True, slots=True)
+class Structured:
+    """The operand, which must be proved to have this structure."""
+
+    structure: Structure
+    given: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Keep:
+    """The operand, with zeros wherever the structure allows nothing else."""
+
+    structure: Structure
+
+
+@dataclass(frozen=True, slots=True)
+class Like:
+    """`(dx, x)`: dx in the layout and format of x, with zeros outside its pattern and declared structure."""
 
 
 # What staging runs away.

@@ -1,0 +1,1 @@
+"""Infers layouts on a mesh, and writes the program of each device."""

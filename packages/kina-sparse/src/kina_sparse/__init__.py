@@ -1,0 +1,1 @@
+"""Compiles Kina's sparse formats, structure and routing."""
