@@ -289,6 +289,27 @@ class Like:
     """`(dx, x)`: dx in the layout and format of x, with zeros outside its pattern and declared structure."""
 
 
+# In the program of one device of a mesh.
+
+Exchange: TypeAlias = Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all"]
+
+
+@dataclass(frozen=True, slots=True)
+class Collective:
+    """An exchange among the devices that differ only on the `mesh` axes, ranked with the first axis slowest.
+
+    There is a result for each operand, and `cut` and `joined` name an axis of each. `all_reduce` combines
+    the devices' tensors, and `reduce_scatter` gives device r block r of that along `cut`. `all_gather`
+    concatenates them along `joined`, and `all_to_all` gives device r block r of that along `cut`.
+    """
+
+    kind: Exchange
+    mesh: tuple[Dim, ...]
+    combine: Reduction = "sum"
+    cut: tuple[int, ...] = ()
+    joined: tuple[int, ...] = ()
+
+
 # What staging runs away.
 
 
@@ -441,6 +462,7 @@ FlatOp: TypeAlias = (
     | Update | Gather | Scatter | Windows | Cumulate | Sort | Positions
     | Pick | Size | Measure | AsIndex | Require | Print
     | If | For | While | Call
+    | Collective
 )
 Transformation: TypeAlias = Vjp | Jvp | StopGradient | Vmap | Checkpoint | CustomVjp | CustomJvp
 Op: TypeAlias = (

@@ -43,6 +43,7 @@ class Field(Enum):
     OPTIONAL_FUNCTION = auto()
     REDUCTION = auto()
     COMBINE = auto()
+    EXCHANGE = auto()
     ARGUMENTS = auto()
     EFFECT = auto()
     BLOCK = auto()
@@ -83,6 +84,7 @@ OPERATIONS: Mapping[str, tuple[type[ops.Op], tuple[Field, ...]]] = {
     "for": (ops.For, (Field.NAME, Field.DIM, Field.DIM, Field.BLOCK)),
     "while": (ops.While, (Field.BLOCK, Field.BLOCK)),
     "call": (ops.Call, (Field.NAME, Field.ARGUMENTS)),
+    "collective": (ops.Collective, (Field.EXCHANGE, Field.DIMS, Field.REDUCTION, Field.AXES, Field.AXES)),
     "build": (ops.Build, ()),
     "part": (ops.Part, (Field.DIM,)),
     "with-part": (ops.WithPart, (Field.DIM,)),

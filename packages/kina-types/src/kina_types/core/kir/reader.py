@@ -246,6 +246,8 @@ class _Reader:
                 return optional(partial(self._field, Field.FUNCTION), form)
             case Field.REDUCTION:
                 return word(get_args(ops.Reduction), form)
+            case Field.EXCHANGE:
+                return word(get_args(ops.Exchange), form)
             case Field.COMBINE:
                 return word(("add", "replace"), form)
             case Field.ARGUMENTS:

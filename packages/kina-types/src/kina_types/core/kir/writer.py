@@ -158,6 +158,7 @@ class _Writer:
                 | Field.OPTIONAL_FUNCTION
                 | Field.REDUCTION
                 | Field.COMBINE
+                | Field.EXCHANGE
             ):
                 return _word(held)
             case Field.AXES | Field.OPTIONAL_AXES | Field.NUMBERS:

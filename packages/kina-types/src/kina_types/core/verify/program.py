@@ -17,6 +17,7 @@ from kina_types.core.ir import NOWHERE, Block, Function, Kind, Module, Statement
 from kina_types.core.substitute import Substitution
 from kina_types.core.types import DType, FunctionType, Index, TensorType, Type
 from kina_types.core.verify import effects, structures, tensors
+from kina_types.core.verify.collectives import collective
 from kina_types.core.verify.scope import MISNAMED, NOT_FLAT, UNDECIDED, Rejected, Scope, count, need
 from kina_types.core.walk import nested
 
@@ -212,6 +213,8 @@ class _Verifier:
                     [],
                     [Compare("<", found, element.bound)] if isinstance(element, Index) else [],
                 )
+            case ops.Collective():
+                collective(scope, op, [_tensor(each.type) for each in operands], list(map(_tensor, types)))
             case ops.Call():
                 self._call(scope, op, statement)
             case ops.Require(fact, _):
