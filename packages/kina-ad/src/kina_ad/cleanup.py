@@ -148,6 +148,11 @@ def _live(body: Block) -> set[Value | Statement]:
                     needs[block.parameters[place]].append(result)
             if isinstance(op, ops.While):
                 needs[statement] += op.condition.results
+        elif isinstance(op, ops.Grouped):
+            needs[statement].append(statement.operands[0])
+            ends = (*statement.operands[1:], *op.body.results)
+            for value, source in zip((*op.body.parameters, *statement.results), ends, strict=True):
+                needs[value].append(source)
         else:
             needs[statement] += statement.operands
             for place, result in enumerate(statement.results):
@@ -174,6 +179,15 @@ def _narrow(statement: Statement, live: set[Value | Statement]) -> Statement:
     def keep(values: Sequence[Value]) -> tuple[Value, ...]:
         return tuple(compress(values, used))
 
+    if isinstance(op, ops.Grouped):
+        read = [parameter in live for parameter in op.body.parameters]
+        parameters = tuple(compress(op.body.parameters, read))
+        body = replace(_sweep(op.body, live), parameters=parameters, results=keep(op.body.results))
+        op = replace(
+            op, takes=tuple(compress(op.takes, read)), gives=tuple(compress(op.gives, used)), body=body
+        )
+        operands = tuple(compress(statement.operands, [True, *read]))
+        return replace(statement, op=op, operands=operands, results=keep(statement.results))
     blocks = []
     for block in blocks_of(op):
         is_test = isinstance(op, ops.While) and block is op.condition
@@ -187,7 +201,7 @@ def _with_blocks(op: ops.Op, blocks: Sequence[Block]) -> ops.Op:
     match op:
         case ops.If(fact, _, _):
             return ops.If(fact, *blocks)
-        case ops.For():
+        case ops.For() | ops.Grouped():
             return replace(op, body=blocks[0])
         case _:
             return ops.While(*blocks)

@@ -12,6 +12,7 @@ from kina_ad.analysis import recursive_functions
 from kina_ad.batching import vmap
 from kina_ad.branches import branch, settle
 from kina_ad.derivatives import Derivatives
+from kina_ad.grouping import grouped
 from kina_ad.loops import for_loop, while_loop
 from kina_ad.machine import Computation, descend
 from kina_ad.packs import expand
@@ -183,6 +184,8 @@ class Evaluator:
                 else:
                     yield from self._while(op, cells, environment, span)
                 return Outcome([context.region.load(cell) for cell in cells])
+            case ops.Grouped():
+                return (yield from grouped(context, self.block, statement, environment, span))
             case ops.Handle():
                 return (yield from handling.handle(self, context, statement, environment, span))
             case ops.Perform():

@@ -69,6 +69,11 @@ class Copier:
                 return ops.For(self.bind(index), dims.dim(start), dims.dim(stop), self.block(body))
             case ops.While(condition, body):
                 return ops.While(self.block(condition), self.block(body))
+            case ops.Grouped(index, count, groups):
+                index, count = self.bind(index), self.bind(count)
+                return replace(
+                    op, index=index, count=count, groups=dims.dim(groups), body=self.block(op.body)
+                )
             case Ruled():
                 return replace(op, rule=self.block(op.rule))
             case _ if not dims.arguments:
@@ -119,6 +124,9 @@ def free_dims(block: Block) -> frozenset[str]:
                 case ops.For(index, start, stop):
                     bound.add(index)
                     terms.update((start, stop))
+                case ops.Grouped(index, count, groups):
+                    bound.update((index, count))
+                    terms.add(groups)
                 case ops.Slice(starts, steps) | ops.Update(starts, steps):
                     terms.update(starts, steps)
                 case ops.Windows(_, dim) | ops.Size(dim) | ops.Pick(dim):

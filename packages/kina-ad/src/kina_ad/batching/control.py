@@ -20,7 +20,7 @@ from kina_types.core import ops
 from kina_types.core.facts import at_least
 from kina_types.core.ir import Block, Statement, Value
 from kina_types.core.types import Index, TensorType
-from kina_types.core.walk import blocks_of
+from kina_types.core.walk import blocks_of, free_values
 
 # These cannot fail, cost little, and pass a zero cotangent on as zero whatever their operands are.
 _HARMLESS = (
@@ -268,6 +268,26 @@ def _while(batch: Batch, statement: Statement) -> Computation[None]:
     yield Perform(Statement(ops.While(condition, body), (*first, *operands), batch.declare(results), span))
 
 
+def _grouped(batch: Batch, statement: Statement) -> Computation[None]:
+    """B-Grouped: where rows are kept apart and nothing else varies, the examples' rows are one set."""
+    op, span, variation = statement.op, statement.span, batch.variation
+    assert isinstance(op, ops.Grouped)
+    shares = dict(enumerate(("row", *op.takes)))
+    others = [each for place, each in enumerate(statement.operands) if shares[place] != "row"]
+    if variation.among((*others, *free_values(op.body), *mentioned_dims([statement]))):
+        yield from _one_by_one(batch, statement)
+    elif not variation.among(statement.operands):
+        yield Perform(batch.copier.statement(statement))
+    elif op.separable and set(op.gives) == {"row"}:
+        operands = list(batch.copier.use(statement.operands))
+        for place, each in enumerate(statement.operands):
+            if shares[place] == "row":
+                operands[place] = yield from batch.every(each, span)
+        yield Perform(Statement(batch.copier.op(op), tuple(operands), batch.declare(statement.results), span))
+    else:
+        yield from _one_by_one(batch, statement)
+
+
 def _ruled(batch: Batch, statement: Statement) -> Computation[None]:
     """B-Rule: a custom rule is batched with its function."""
     op, span = statement.op, statement.span
@@ -293,5 +313,6 @@ RULES: Mapping[type, Callable[[Batch, Statement], Computation[None]]] = {
     ops.If: _if,
     ops.For: _for,
     ops.While: _while,
+    ops.Grouped: _grouped,
     ops.Call: _one_by_one,
 }

@@ -25,7 +25,7 @@ def own_dims(statement: Statement) -> frozenset[str]:
     match statement.op:
         case ops.Slice(starts, steps) | ops.Update(starts, steps):
             return free_variables(*starts, *steps)
-        case ops.Windows(_, dim) | ops.Size(dim) | ops.Pick(dim):
+        case ops.Windows(_, dim) | ops.Size(dim) | ops.Pick(dim) | ops.Grouped(groups=dim):
             return dim.variables
         case ops.Require(fact) | ops.If(fact) if fact is not None:
             return fact.variables

@@ -38,6 +38,10 @@ def _links(block: Block, used: Callable[[Statement], Iterable[Value]]) -> Iterat
             case ops.For(body=body) | ops.While(body=body):
                 starts = statement.operands + body.results + body.parameters
                 yield from zip(starts, body.parameters * 2 + statement.results, strict=True)
+            case ops.Grouped(body=body):
+                starts = statement.operands[1:] + body.results
+                yield from zip(starts, body.parameters + statement.results, strict=True)
+                yield from product(statement.operands[:1], statement.results)
             case _:
                 yield from product(used(statement), statement.results)
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from kina_ad import errors
 from kina_ad.derivatives.activity import decides_passes, useful
 from kina_ad.derivatives.cotangents import Cotangents, Sparse
+from kina_ad.derivatives.grouped import Inputs
 from kina_ad.derivatives.recomputation import (
     defined_by,
     fence,
@@ -62,6 +63,8 @@ class Backward:
                 self._branch(statement, op)
             case ops.For():
                 self._loop(statement, op)
+            case ops.Grouped():
+                self._grouped(statement, op)
             case ops.Call():
                 self._call(statement, op)
             case Ruled():
@@ -186,6 +189,33 @@ class Backward:
         writer.add(Statement(loop, operands, values(results), statement.span))
         for each, result in zip(ends(statement.operands), results, strict=True):
             self.add(each, result)
+
+    def _grouped(self, statement: Statement, op: ops.Grouped) -> None:
+        """The same groups again. The cotangent of what the body captured is a total, and the reverse."""
+        writer, body, inputs = self._writer, op.body, Inputs(op)
+        reached = self._reached(statement)
+        seeds = []
+        for result, part, share in zip(statement.results, body.results, op.gives, strict=True):
+            if result in self.cotangents:
+                seed = self.cotangents.take(result)
+                seeds.append((part, seed if share == "total" else inputs.part(seed, part)))
+        ends: list[tuple[Value, Value, ops.Share]] = [
+            *zip(body.parameters, statement.operands[1:], op.takes, strict=True),
+            *((each, each, "total") for each in free_values(body)),
+        ]
+        ends = [end for end in ends if end[0] in reached]
+        block = self._block(body, seeds, [part for part, _, _ in ends], inputs.part)
+        backward = replace(
+            op,
+            takes=tuple(inputs.takes),
+            gives=tuple(share for _, _, share in ends),
+            body=replace(block, parameters=tuple(inputs.parameters)),
+        )
+        results = [writer.fresh(whole) for _, whole, _ in ends]
+        operands = (statement.operands[0], *inputs.operands)
+        writer.add(Statement(Copier(writer.names).op(backward), operands, values(results), statement.span))
+        for (_, whole, _), result in zip(ends, results, strict=True):
+            self.add(whole, result)
 
     def _call(self, statement: Statement, op: ops.Call) -> None:
         setting, writer = self._tape.setting, self._writer

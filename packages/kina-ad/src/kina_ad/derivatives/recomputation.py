@@ -25,7 +25,7 @@ def with_blocks(statement: Statement, change: Callable[[Block], Block]) -> State
     match op := statement.op:
         case ops.If(fact, then, otherwise):
             return replace(statement, op=ops.If(fact, change(then), change(otherwise)))
-        case ops.For():
+        case ops.For() | ops.Grouped():
             return replace(statement, op=replace(op, body=change(op.body)))
         case ops.While(condition, body):
             return replace(statement, op=ops.While(change(condition), change(body)))

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from kina_ad.derivatives.activity import sources, varied
+from kina_ad.derivatives.grouped import residuals
 from kina_ad.derivatives.recomputation import gives_facts, inputs_of, is_control, rewired
 from kina_ad.derivatives.setting import Setting
 from kina_ad.derivatives.terms import ZERO, Writer, is_float, tensor_type, values
@@ -57,6 +58,8 @@ class Tape:
                 self._for(statement, op)
             case ops.While():
                 self._while(statement, op)
+            case ops.Grouped():
+                self._grouped(statement, op)
             case Ruled(count=count) if not self.active.isdisjoint(
                 statement.operands[count:][: len(statement.results)]
             ):
@@ -166,6 +169,22 @@ class Tape:
         )
         operands, results = (*statement.operands, *values(empty)), (*statement.results, *buffers.values())
         self._add(replace(statement, op=replace(op, body=block), operands=operands, results=results))
+
+    def _grouped(self, statement: Statement, op: ops.Grouped) -> None:
+        statements = self._body(op.body)
+        self.writer.span = statement.span
+        self.kept.update(zip(op.body.parameters, statement.operands[1:], strict=True))
+        given, gives, results = list(op.body.results), list(op.gives), list(statement.results)
+        with self.writer.block() as turning:
+            for value, part, share, whole in residuals(
+                self.writer, statement, statements, self.setting.evident
+            ):
+                self.kept[value] = whole
+                given.append(part)
+                gives.append(share)
+                results.append(whole)
+        body = Block(op.body.parameters, (*statements, *turning), tuple(given))
+        self._add(replace(statement, op=replace(op, gives=tuple(gives), body=body), results=tuple(results)))
 
     def _while(self, statement: Statement, op: ops.While) -> None:
         """Buffers need a length, so a first run counts the passes. Clean-up leaves it what its test needs."""

@@ -70,6 +70,17 @@ class Tangents:
             op = ops.If(
                 op.fact, *(self.block(side, (), chosen(side.results)) for side in (op.then, op.otherwise))
             )
+        elif isinstance(op, ops.Grouped):
+            varying = [place for place, each in enumerate(operands[1:]) if each in self._known]
+            operands += self.of([operands[1 + place] for place in varying])
+            op = replace(
+                op,
+                takes=(*op.takes, *(op.takes[place] for place in varying)),
+                gives=(*op.gives, *(op.gives[place] for place in places)),
+                body=self.block(
+                    op.body, [op.body.parameters[place] for place in varying], chosen(op.body.results)
+                ),
+            )
         else:
             assert isinstance(op, ops.For | ops.While)
             operands += self.of(chosen(operands))

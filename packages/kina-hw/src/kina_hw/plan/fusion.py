@@ -76,6 +76,10 @@ class _Fuser:
         op, operands, span = statement.op, statement.operands, statement.span
         if is_formula(statement):
             yield from self._formula(statement)
+        elif isinstance(op, ops.Blank):
+            (value,) = statement.results
+            zero = Literal(tensor(value).dtype, 0)
+            yield steps.Allocate(value, span) if is_buffer(value) else steps.Evaluate(value, zero, (), span)
         elif isinstance(op, ops.Concat):
             yield from self._concat(statement)
         elif isinstance(op, ops.Update | ops.Scatter):
@@ -84,7 +88,7 @@ class _Fuser:
             yield from self._cumulate(statement, op.axis)
         else:
             held = tuple(map(self.storage, operands))
-            if isinstance(op, ops.For | ops.While):
+            if steps.works_in_place(op):
                 claims, held = self._claimed(operands, span)
                 yield from claims
             yield steps.Perform(statement, held, tuple(self.body(block, span) for block in blocks_of(op)))

@@ -29,6 +29,10 @@ def _constant(b: Builder, op: ops.Constant, result: Form) -> Value:
     return b.reshape(b.op(f"arith.constant dense<[{literals}]> : {type_}", type_, "data"), result)
 
 
+def _blank(b: Builder, _: ops.Blank, result: Form) -> Value:
+    return b.empty(result) if result.shape else constant(b, 0, result.dtype)
+
+
 def _iota(b: Builder, _: ops.Iota, result: Form) -> Value:
     return b.tabulate(result, [], lambda _: b.index_cast(b.position(0)))
 
@@ -271,6 +275,7 @@ def _sort(b: Builder, op: ops.Sort, result: Form, x: Operand) -> Value:
 RULES: Mapping[type, Callable[..., Value]] = {
     ops.Constant: _constant,
     ops.Iota: _iota,
+    ops.Blank: _blank,
     ops.Size: _size,
     ops.Map: _map,
     ops.Reduce: _reduce,

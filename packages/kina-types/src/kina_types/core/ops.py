@@ -108,6 +108,11 @@ class Concat:
 
 
 @dataclass(frozen=True, slots=True)
+class Blank:
+    """Room for a tensor of numbers whose elements are all written before any is read. They are unspecified."""
+
+
+@dataclass(frozen=True, slots=True)
 class Update:
     """`(base, part)`: base, with the elements that this `Slice` would read replaced by those of part."""
 
@@ -235,6 +240,32 @@ class While:
     body: Block
 
 
+Share: TypeAlias = Literal["row", "group", "total"]
+
+
+@dataclass(frozen=True, slots=True)
+class Grouped:
+    """`(assignment, operands...)`: runs body for each of the `groups` that the assignment gives a row to.
+
+    The assignment is an `Index[groups][*R]`. In the body, `index` is the group and `count` its number of rows.
+    `takes` and `gives` say what the body has of each further operand and of each result:
+
+    - "row": `[count, *s]` of `[*R, *s]`, the group's rows in row-major order;
+    - "group": `[*s]` of `[groups, *s]`, which in a result is zero for a group with no rows;
+    - "total", for a result: one term of a sum over the groups.
+
+    If it is `separable`, a group's rows may be split among several runs, whose other results are then added.
+    """
+
+    index: str
+    count: str
+    groups: Dim
+    takes: tuple[Share, ...]
+    gives: tuple[Share, ...]
+    separable: bool
+    body: Block
+
+
 @dataclass(frozen=True, slots=True)
 class Call:
     """Calls a function of the module, with one argument for each of its generics. Binds what it binds."""
@@ -310,7 +341,23 @@ class Collective:
     joined: tuple[int, ...] = ()
 
 
+Annotation: TypeAlias = Placed | Stored | Structured
+Refinement: TypeAlias = Annotation | Convert | Keep | Like
+
+
 # What staging runs away.
+
+
+@dataclass(frozen=True, slots=True)
+class Annotated:
+    """The first operand, with `annotation` on every tensor under `path`. A second operand is its pattern.
+
+    A step of the path is the position of a part, or None for every item of a list. A layout with no splits
+    fits any rank.
+    """
+
+    path: tuple[int | None, ...]
+    annotation: Annotation
 
 
 @dataclass(frozen=True, slots=True)
@@ -461,12 +508,13 @@ FlatOp: TypeAlias = (
     Constant | Iota | Map | Reduce | Contract | Reshape | Transpose | Broadcast | Slice | Concat
     | Update | Gather | Scatter | Windows | Cumulate | Sort | Positions
     | Pick | Size | Measure | AsIndex | Require | Print
-    | If | For | While | Call
+    | If | For | While | Call | Grouped | Blank
+    | Refinement
     | Collective
 )
 Transformation: TypeAlias = Vjp | Jvp | StopGradient | Vmap | Checkpoint | CustomVjp | CustomJvp
 Op: TypeAlias = (
-    FlatOp | Build | Part | WithPart | Leafwise | Lambda | Apply | NewCell | Load | Store
+    FlatOp | Annotated | Build | Part | WithPart | Leafwise | Lambda | Apply | NewCell | Load | Store
     | Perform | Handle | Resume | Transformation
 )
 # fmt: on

@@ -17,7 +17,7 @@ def blocks_of(op: ops.Op) -> tuple[Block, ...]:
             return (then, otherwise)
         case ops.While(condition, body):
             return (condition, body)
-        case ops.For() | ops.Lambda():
+        case ops.For() | ops.Lambda() | ops.Grouped():
             return (op.body,)
         case ops.Handle(body, clauses, returns):
             return (body, *(clause.body for clause in clauses), returns)

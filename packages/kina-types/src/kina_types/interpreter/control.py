@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TypeAlias
@@ -14,12 +14,14 @@ import numpy as np
 from kina_smt import Dim, Fact
 from kina_syntax import Span
 from kina_types.core import ops
+from kina_types.core.collectives import request
 from kina_types.core.display import show
 from kina_types.core.ir import Block, Function, Module, Statement, Value
 from kina_types.core.types import Index, TensorType
 from kina_types.core.walk import used_values
 from kina_types.interpreter.elements import Array, storage
 from kina_types.interpreter.failure import Failure
+from kina_types.interpreter.grouped import Groups
 from kina_types.interpreter.printing import line
 from kina_types.interpreter.tensors import compute
 
@@ -31,16 +33,20 @@ _Outcome: TypeAlias = tuple[list[Array], list[int]]
 _Dead: TypeAlias = tuple[Value, ...]
 # A computation that yields each call that it makes, so that Kina's recursion needs none of Python's stack.
 _Steps: TypeAlias = Generator[tuple["_Steps", Span | None], _Outcome, _Outcome]
+# As `kina_call.collective`: takes a request, then its operands and the results to fill in one list.
+Peers: TypeAlias = Callable[[str, list[Array]], None]
 
 
-def interpret(module: Module, dims: Mapping[str, int], arrays: Sequence[Array]) -> list[Array]:
+def interpret(
+    module: Module, dims: Mapping[str, int], arrays: Sequence[Array], peers: Peers | None = None
+) -> list[Array]:
     """Runs the first function of a flat module. The results are new arrays in row-major order.
 
     Raises `Failure` if the arguments break the function's signature, or if the program fails.
     """
     entry = module.functions[0]
     sizes = _check_arguments(entry, dims, arrays)
-    stack = [_Interpreter(module).block(entry.body, _Frame({}, sizes), list(arrays))]
+    stack = [_Interpreter(module, peers).block(entry.body, _Frame({}, sizes), list(arrays))]
     answer: _Outcome | None = None
     with np.errstate(all="ignore"):
         while stack:
@@ -74,7 +80,8 @@ class _Frame:
 
 
 class _Interpreter:
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, peers: Peers | None) -> None:
+        self._peers = peers
         self._functions = {function.name: function for function in module.functions}
         self._last_uses = cache(_last_uses)
         self._own_results = cache(_own_results)
@@ -121,6 +128,13 @@ class _Interpreter:
                 while (yield from self.block(condition, frame, list(operands)))[0][0]:
                     operands, _ = yield from self.block(body, frame, operands)
                 return operands, []
+            case ops.Grouped(index, count) as op:
+                forms = [(_shape(each, dims), each.dtype) for each in map(_tensor, statement.results)]
+                groups = Groups(op, operands, forms)
+                for dims[index], dims[count] in groups:
+                    parts, _ = yield from self.block(op.body, frame, groups.arguments(dims[index]))
+                    groups.collect(dims[index], parts)
+                return groups.results, []
             case ops.Call(name, arguments):
                 callee = self._functions[name]
                 sizes = {
@@ -138,6 +152,14 @@ class _Interpreter:
                 dtypes = [_tensor(operand).dtype for operand in statement.operands]
                 print(line(pieces, operands, dtypes), end="", flush=True)
                 return [], []
+            case ops.Collective():
+                if self._peers is None:
+                    raise Failure(
+                        "K7330", "this is the program of one device, and it has no peers", statement.span
+                    )
+                made = [np.empty(_shape(x, dims), storage(x.dtype)) for x in map(_tensor, statement.results)]
+                self._peers(request(statement.op), [*map(np.asarray, operands), *made])
+                return made, []
             case ops.AsIndex():
                 if problem := _out_of_range(operands[0], _tensor(statement.results[0]), dims):
                     raise Failure("K7120", f"as_index failed: {problem}", statement.span)

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from kina_types.core import ops
 from kina_types.core.types import DType
 from kina_types.interpreter.elements import Array, apply, cast, constant, storage, widen
+from kina_types.interpreter.masks import keep
 
 
 def compute(
@@ -25,6 +26,8 @@ def compute(
     match op:
         case ops.Constant(values):
             return constant(values, dtype).reshape(shape)
+        case ops.Blank():
+            return np.zeros(shape, storage(dtype))
         case ops.Iota():
             return np.arange(shape[0], dtype=np.int64)
         case ops.Map(function):
@@ -65,6 +68,10 @@ def compute(
             return cast(np.cumsum(wide, axis, wide.dtype), dtype)
         case ops.Sort():
             return _sort(op, widen(operands[0]))
+        case ops.Placed() | ops.Stored() | ops.Convert() | ops.Structured() | ops.Like():
+            return operands[0]
+        case ops.Keep(structure):
+            return keep(structure, operands[0], dims)
         case ops.Size(dim):
             return np.array(dim.evaluate(dims), np.int64)
         case _:

@@ -265,6 +265,8 @@ class _Pass:
                 ]
                 *_, outputs = [self._block(block, row, carried) for block in blocks_of(op)]
                 return [one + other for one, other in zip(inputs, outputs, strict=True)]
+            case ops.Grouped():
+                self._block(op.body, row)
             case ops.Store():
                 self._define(statement.operands[0], inputs[1])
             case _ if any(inputs):

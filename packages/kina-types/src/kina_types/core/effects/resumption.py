@@ -45,7 +45,7 @@ def _error(
     match inside and inside.op:
         case None:
             title, cause, role = "may resume a second time here", first, "it first resumes here"
-        case ops.For() | ops.While():
+        case ops.For() | ops.While() | ops.Grouped():
             title, cause, role = "resumes in a loop, so it may resume twice", inside, "this is the loop"
         case _:
             what = "another `handle`" if inside and isinstance(inside.op, ops.Handle) else "a closure"

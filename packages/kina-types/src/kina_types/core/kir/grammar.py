@@ -43,11 +43,17 @@ class Field(Enum):
     OPTIONAL_FUNCTION = auto()
     REDUCTION = auto()
     COMBINE = auto()
+    SHARES = auto()
     EXCHANGE = auto()
     ARGUMENTS = auto()
     EFFECT = auto()
     BLOCK = auto()
     CLAUSES = auto()
+    OPTIONAL_LAYOUT = auto()
+    FORMAT = auto()
+    OPTIONAL_FORMAT = auto()
+    STRUCTURE = auto()
+    ANNOTATION = auto()
 
 
 def attribute_count(sorts: Sequence[Field]) -> int:
@@ -83,8 +89,20 @@ OPERATIONS: Mapping[str, tuple[type[ops.Op], tuple[Field, ...]]] = {
     "if": (ops.If, (Field.OPTIONAL_FACT, Field.BLOCK, Field.BLOCK)),
     "for": (ops.For, (Field.NAME, Field.DIM, Field.DIM, Field.BLOCK)),
     "while": (ops.While, (Field.BLOCK, Field.BLOCK)),
+    "grouped": (
+        ops.Grouped,
+        (Field.NAME, Field.NAME, Field.DIM, Field.SHARES, Field.SHARES, Field.FLAG, Field.BLOCK),
+    ),
+    "blank": (ops.Blank, ()),
     "call": (ops.Call, (Field.NAME, Field.ARGUMENTS)),
     "collective": (ops.Collective, (Field.EXCHANGE, Field.DIMS, Field.REDUCTION, Field.AXES, Field.AXES)),
+    "placed": (ops.Placed, (Field.OPTIONAL_LAYOUT, Field.FLAG)),
+    "stored": (ops.Stored, (Field.FORMAT, Field.FLAG)),
+    "convert": (ops.Convert, (Field.OPTIONAL_FORMAT,)),
+    "structured": (ops.Structured, (Field.STRUCTURE, Field.FLAG)),
+    "keep": (ops.Keep, (Field.STRUCTURE,)),
+    "like": (ops.Like, ()),
+    "annotated": (ops.Annotated, (Field.OPTIONAL_AXES, Field.ANNOTATION)),
     "build": (ops.Build, ()),
     "part": (ops.Part, (Field.DIM,)),
     "with-part": (ops.WithPart, (Field.DIM,)),

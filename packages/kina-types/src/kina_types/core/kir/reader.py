@@ -15,6 +15,7 @@ from kina_types.core.ir import Block, Effect, Function, Generic, Kind, Module, O
 from kina_types.core.kir import terms
 from kina_types.core.kir.grammar import OPERATIONS, SUFFIX, VERSION, Field, attribute_count
 from kina_types.core.kir.terms import Malformed, each, expected, optional, split, word
+from kina_types.core.refinements import Allowance, Mesh
 from kina_types.core.types import (
     Argument,
     CellType,
@@ -153,6 +154,7 @@ class _Reader:
     def _function(self, name: SExpr, clauses: _Clauses) -> Function:
         doc = "\n".join(clauses.take("doc", terms.text))
         generics = clauses.take("generics", _generic)
+        mesh = clauses.take("mesh", terms.name)
         facts = clauses.take("where", terms.fact)
         parameters = clauses.take("parameters", self._declare)
         defaults = clauses.take("defaults", partial(_named, self._block, "(PARAMETER BLOCK)"))
@@ -173,6 +175,7 @@ class _Reader:
             name.span,
             doc,
             effects,
+            Mesh(mesh[0], mesh[1:]) if mesh else None,
         )
 
     def _block(self, form: SExpr) -> Block:
@@ -213,8 +216,11 @@ class _Reader:
         op = kind(*map(self._field, sorts, (*items[:first], *items[last:])))
         results = each(self._declare, declared)
         binds, promises = clauses.take("binds", terms.name), clauses.take("promises", terms.fact)
+        allowance = None
+        if clauses.at("communicates"):
+            allowance = Allowance(frozenset(clauses.take("communicates", terms.dim)), span=operation.span)
         clauses.end()
-        return Statement(op, operands, results, operation.span, binds, promises)
+        return Statement(op, operands, results, operation.span, binds, promises, allowance)
 
     def _field(self, sort: Field, form: SExpr) -> Any:
         match sort:
@@ -250,6 +256,8 @@ class _Reader:
                 return word(get_args(ops.Exchange), form)
             case Field.COMBINE:
                 return word(("add", "replace"), form)
+            case Field.SHARES:
+                return each(partial(word, get_args(ops.Share)), form)
             case Field.ARGUMENTS:
                 return each(self._argument, form)
             case Field.EFFECT:
@@ -259,6 +267,20 @@ class _Reader:
                 if head != "clauses":
                     raise expected("(clauses ...)", form)
                 return tuple(map(self._handler_clause, items))
+            case Field.OPTIONAL_LAYOUT:
+                return optional(terms.layout, form)
+            case Field.FORMAT:
+                return terms.format_(form)
+            case Field.OPTIONAL_FORMAT:
+                return optional(terms.format_, form)
+            case Field.STRUCTURE:
+                return terms.structure(form)
+            case Field.ANNOTATION:
+                match split(form):
+                    case "placed" | "stored" | "structured" as head, [_, _] as items:
+                        kind, sorts = OPERATIONS[head]
+                        return kind(*map(self._field, sorts, items))
+                raise expected("(placed LAYOUT GIVEN), (stored FORMAT GIVEN) or (structured ... GIVEN)", form)
             case Field.BLOCK:
                 return self._block(form)
 

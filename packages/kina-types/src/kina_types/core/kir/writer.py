@@ -24,6 +24,7 @@ from kina_types.core.kir.grammar import (
     Field,
     attribute_count,
 )
+from kina_types.core.refinements import Format, Layout, Level, Structure
 from kina_types.core.types import (
     Argument,
     CellType,
@@ -111,6 +112,7 @@ class _Writer:
             _name(function.name),
             *_clause("doc", [String(function.doc)] if function.doc else []),
             *_clause("generics", map(_generic, function.generics)),
+            *_clause("mesh", map(_name, (function.mesh.name, *function.mesh.axes) if function.mesh else ())),
             *_clause("where", map(_fact, function.facts)),
             *_clause("parameters", parameters),
             *_clause(
@@ -138,8 +140,8 @@ class _Writer:
     def _statement(self, statement: Statement) -> SExpr:
         name, sorts = _OPERATIONS[type(statement.op)]
         results = _list(map(self._declaration, statement.results))
-        held = [getattr(statement.op, field.name) for field in fields(statement.op)]
-        forms = list(map(self._field, sorts, held))
+        forms = self._fields(statement.op)
+        allowed = statement.communicates
         attributes = attribute_count(sorts)
         return _form(
             "let",
@@ -147,7 +149,12 @@ class _Writer:
             _form(name, *forms[:attributes], *map(self._value, statement.operands), *forms[attributes:]),
             *_clause("binds", map(_name, statement.binds)),
             *_clause("promises", map(_fact, statement.promises)),
+            *([_form("communicates", *map(_dim, sorted(allowed.axes, key=str)))] if allowed else []),
         )
+
+    def _fields(self, op: ops.Op) -> list[SExpr]:
+        held = [getattr(op, field.name) for field in fields(op)]
+        return list(map(self._field, _OPERATIONS[type(op)][1], held))
 
     def _field(self, sort: Field, held: Any) -> SExpr:
         match sort:
@@ -161,7 +168,7 @@ class _Writer:
                 | Field.EXCHANGE
             ):
                 return _word(held)
-            case Field.AXES | Field.OPTIONAL_AXES | Field.NUMBERS:
+            case Field.AXES | Field.OPTIONAL_AXES | Field.SHARES | Field.NUMBERS:
                 return _list(map(_word, held))
             case Field.NAME:
                 return _name(held)
@@ -181,6 +188,14 @@ class _Writer:
                 return self._effect_type(held)
             case Field.CLAUSES:
                 return _form("clauses", *map(self._handler_clause, held))
+            case Field.OPTIONAL_LAYOUT:
+                return _word(None) if held is None else _layout(held)
+            case Field.FORMAT | Field.OPTIONAL_FORMAT:
+                return _word(None) if held is None else _format(held)
+            case Field.STRUCTURE:
+                return _structure(held)
+            case Field.ANNOTATION:
+                return _form(_OPERATIONS[type(held)][0], *self._fields(held))
             case Field.BLOCK:
                 return self._block(held)
 
@@ -268,6 +283,25 @@ def _element(element: Element) -> SExpr:
             return _form("index", _dim(bound))
         case ElementVariable(name, wide):
             return _form("wide" if wide else "float", _name(name))
+
+
+def _layout(layout: Layout) -> SExpr:
+    splits = _list(_list(map(_dim, axes)) for axes in layout.splits)
+    return _form("layout", splits, _list(map(_dim, layout.partial)))
+
+
+def _format(format_: Format) -> SExpr:
+    def form(level: Level) -> SExpr:
+        blocked = () if level.part == "whole" else (level.part, level.block)
+        return _form(level.kind, *map(_word, (level.axis, *blocked)))
+
+    return _form("format", String(format_.name), *map(form, format_.levels))
+
+
+def _structure(structure: Structure) -> SExpr:
+    most = [_list(map(_word, structure.most))] if structure.most else []
+    indices = _list(map(_name, structure.indices))
+    return _form("structure", String(structure.name), indices, _fact(structure.fact), *most)
 
 
 def _axis(axis: Dim | Pack) -> SExpr:

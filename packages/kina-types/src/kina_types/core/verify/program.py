@@ -16,8 +16,9 @@ from kina_types.core.facts import in_range
 from kina_types.core.ir import NOWHERE, Block, Function, Kind, Module, Statement, Value
 from kina_types.core.substitute import Substitution
 from kina_types.core.types import DType, FunctionType, Index, TensorType, Type
-from kina_types.core.verify import effects, structures, tensors
+from kina_types.core.verify import effects, refinements, structures, tensors
 from kina_types.core.verify.collectives import collective
+from kina_types.core.verify.grouped import grouped
 from kina_types.core.verify.scope import MISNAMED, NOT_FLAT, UNDECIDED, Rejected, Scope, count, need
 from kina_types.core.walk import nested
 
@@ -40,6 +41,9 @@ def verify(module: Module, solver: Solver | None = None, flat: bool = False) -> 
         with verifier.rule("T-Function", function.span):
             need(functions[function.name] is function, "an earlier function has this name", MISNAMED)
             verifier.function(scope, function)
+        if assumed := refinements.misplaced_given(function, not flat or function is module.functions[0]):
+            with verifier.rule("T-Given", assumed.span):
+                raise Rejected("only the first statements of an entry point may assume, of its parameters")
         if flat:
             verifier.flatness(function)
         diagnostics += verifier.diagnostics
@@ -81,7 +85,7 @@ class _Verifier:
         )
 
     def function(self, scope: Scope, function: Function) -> None:
-        scope = scope.declare(function.generics).given(function.facts)
+        scope = refinements.mesh(scope.declare(function.generics).given(function.facts), function)
         scope.bound(function.effects)
         for generic in function.generics:
             if generic.default is not None:
@@ -119,6 +123,7 @@ class _Verifier:
                 need(isinstance(op, ops.FlatOp), f"{type(op).__name__} is not a flat operation", NOT_FLAT)
                 _all_tensors([each.type for each in statement.results])
                 names += (*statement.binds, *([op.index] if isinstance(op, ops.For) else []))
+                names += (op.index, op.count) if isinstance(op, ops.Grouped) else ()
             for name, uses in Counter(names).items():
                 need(uses == 1, f"{name} is bound more than once", NOT_FLAT)
 
@@ -183,6 +188,8 @@ class _Verifier:
             elif isinstance(op, ops.Require) and op.fact is not None:
                 after = scope.given([op.fact])
             self._use(statement.operands)
+            if statement.communicates:
+                scope.mesh_axes(statement.communicates.axes)
             for result in statement.results:
                 after.argument(
                     structures.content(result.type) if isinstance(op, ops.NewCell) else result.type
@@ -241,6 +248,9 @@ class _Verifier:
                 scope.supply(operands, types, "operands")
                 self._block(scope, condition, types, [_BOOL])
                 self._block(scope, body, types, types)
+            case ops.Grouped():
+                given = [_tensor(operand.type) for operand in operands]
+                grouped(scope, op, given, list(map(_tensor, types)), self._block)
             case ops.Lambda(body):
                 count(operands, 0, "operands")
                 count(types, 1, "results")
@@ -259,6 +269,8 @@ class _Verifier:
                 effects.resume(scope, op, operands, _only_result(statement, None))
             case _ if isinstance(op, ops.Transformation):
                 _finds(scope, statement, effects.transformation(scope, op, operands), [])
+            case _ if isinstance(op, ops.Refinement | ops.Annotated):
+                refinements.refinement(scope, op, operands, _only_result(statement, None))
             case _ if type(op) in structures.RULES:
                 structural, arity = structures.RULES[type(op)]
                 structural(scope, op, operands, _only_result(statement, arity))
@@ -274,6 +286,7 @@ class _Verifier:
         count(statement.binds, len(callee.binds), "dimensions bound")
         names = (*(generic.name for generic in callee.generics), *callee.binds)
         given = Substitution(dict(zip(names, (*op.arguments, *map(Dim.var, statement.binds)), strict=True)))
+        refinements.mesh_arguments(scope, callee, given)
         scope.prove_all(map(given.fact, callee.facts), f"{callee.name} is called")
         scope.supply(
             statement.operands, [given.type(each.type) for each in callee.body.parameters], "operands"

@@ -31,6 +31,10 @@ def _iota(scope: Scope, _: ops.Iota, __: Operands, result: TensorType) -> None:
     scope.subtype(TensorType(Index(length), (length,)), result)
 
 
+def _blank(_: Scope, __: ops.Blank, ___: Operands, result: TensorType) -> None:
+    need(not isinstance(result.element, Index), "an unspecified Index might be out of bounds")
+
+
 def _map(scope: Scope, op: ops.Map, operands: Operands, result: TensorType) -> None:
     elementwise(scope, op.function, [operand.element for operand in operands], result.element)
     for operand in operands:
@@ -180,6 +184,7 @@ def _as_index(scope: Scope, _: ops.AsIndex, operands: Operands, result: TensorTy
 RULES: Mapping[type, tuple[Callable[[Scope, Any, Operands, TensorType], None], int | None]] = {
     ops.Constant: (_constant, 0),
     ops.Iota: (_iota, 0),
+    ops.Blank: (_blank, 0),
     ops.Map: (_map, None),
     ops.Reduce: (_reduce, 1),
     ops.Contract: (_contract, 2),

@@ -1,0 +1,263 @@
+"""Stages a `Grouped`, and makes plain what its body does: which tensors it reads one group's part of, and
+whether it keeps its rows apart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from kina_ad import errors
+from kina_ad.batching.state import stride
+from kina_ad.batching.variation import everything, own_dims, promised_dims
+from kina_ad.derivatives.recomputation import defined_by, gives_facts, rewired, with_blocks
+from kina_ad.derivatives.terms import ONE, ZERO, Term, Writer, put, tensor_type
+from kina_ad.machine import Computation
+from kina_ad.marks import Argument, Ruled
+from kina_ad.regions import Context, Region
+from kina_ad.replay import free_dims
+from kina_ad.residual import Perform
+from kina_ad.values import Environment, Outcome, Signature, Static, combine, tensor
+from kina_smt import Dim
+from kina_syntax import Span
+from kina_types.core import ops
+from kina_types.core.facts import in_range
+from kina_types.core.ir import Block, Statement, Value
+from kina_types.core.substitute import free_variables, size
+from kina_types.core.types import DType, TensorType, Type
+from kina_types.core.walk import blocks_of
+
+_MOVES = (ops.Transpose, ops.Broadcast, ops.Slice, ops.Concat, ops.Update, ops.Gather, ops.Scatter, ops.Pick)
+_SUMS = (ops.Map, ops.Reduce, ops.Contract)
+
+
+def grouped(
+    context: Context,
+    evaluate: Callable[[Block, Environment], Computation[Outcome]],
+    statement: Statement,
+    environment: Environment,
+    span: Span | None,
+) -> Computation[Outcome]:
+    """E-Grouped. `evaluate` stages a block whose parameters are in the environment."""
+    op, outer = statement.op, context.region
+    assert isinstance(op, ops.Grouped)
+    index, count = outer.names.fresh(op.index), outer.names.fresh(op.count)
+    groups = environment.substitution.dim(op.groups)
+    inside = environment.extend(
+        {op.index: Dim.var(index), op.count: Dim.var(count)}, in_range(Dim.var(op.index), ZERO, op.groups)
+    )
+    parameters, results = (
+        tuple([Value(each.name, inside.substitution.type(each.type)) for each in declared])
+        for declared in (op.body.parameters, statement.results)
+    )
+    inside.values.update(zip(op.body.parameters, parameters, strict=True))
+    region = outer.inner(in_range(Dim.var(index), ZERO, groups), repeats=True)
+    signature = Signature(tuple([inside.substitution.type(each.type) for each in op.body.results]))
+    _, statements, outcome = yield from context.within(region, evaluate(op.body, inside), signature, span)
+    if region.leaving:
+        raise _changes_state("it may leave a `handle` early", "put the `handle` inside the expert")
+
+    writer = Writer(outer.names, span)
+    body = Block(parameters, statements, tuple(map(tensor, outcome.values)))
+    op = replace(op, index=index, count=count, groups=groups, body=body)
+    op = _without_cells(writer, op, outer, region)
+    op = replace(op, separable=op.separable or _keeps_rows_apart(op))
+    op, parts = _Parts(writer, op).extracted()
+    operands = (*(tensor(environment.values[each]) for each in statement.operands), *parts)
+    for each in (*writer.statements, Statement(op, operands, results, span)):
+        yield Perform(each)
+    return Outcome(results)
+
+
+def _changes_state(why: str, help: str) -> errors.Refusal:
+    return errors.Refusal(
+        "K5550", "experts run apart from each other, so none may change what is outside it", why, help
+    )
+
+
+def _without_cells(writer: Writer, op: ops.Grouped, outer: Region, region: Region) -> ops.Grouped:
+    """A body may read an outer `var`, or step a counter as `Random` does, as if every group took its turn."""
+    opening: list[Statement] = []
+    unchanged: dict[Value, Value] = {}
+
+    def advanced(counter: Static, steps: Dim) -> Value:
+        return (writer.term(tensor(counter)) + writer.emit(ops.Size(steps), [], DType.I64, ())).value
+
+    for cell, entered in region.entered.items():
+
+        def leaf(type_: Type, before: Static, first: Static, last: Static, name: str = cell.name) -> Static:
+            if last is first:
+                if isinstance(type_, TensorType):
+                    unchanged[tensor(first)] = tensor(before)
+                return before
+            step = stride(op.body, tensor(first), tensor(last)) if isinstance(type_, TensorType) else None
+            if step is None or step.variables & {op.index, op.count}:
+                raise _changes_state(
+                    f"an expert assigns to `{name}`", "compute it outside, from the gates or the result"
+                )
+            with writer.block() as starting:
+                unchanged[tensor(first)] = advanced(before, step * Dim.var(op.index))
+            opening.extend(starting)
+            return advanced(before, step * op.groups)
+
+        outer.store(cell, combine(cell.type, [outer.load(cell), entered, region.contents[cell]], leaf))
+    body = replace(op.body, statements=(*opening, *op.body.statements))
+    changed = rewired(Statement(replace(op, body=body), (), ()), unchanged).op
+    assert isinstance(changed, ops.Grouped)
+    return changed
+
+
+class _Parts:
+    """Turns each read of the group's own part of an outer tensor, as in `up[e]`, into a parameter.
+
+    What all groups would compute alike is written to `writer` first, so `weights[layer][e]` is such a read.
+    """
+
+    def __init__(self, writer: Writer, op: ops.Grouped) -> None:
+        self._writer, self._op = writer, op
+        self._parameters: dict[Value, Value] = {}
+        self._stacks: dict[object, Value] = {}
+        every = list(everything(op.body.statements))
+        blocks = [op.body, *(block for each in every for block in blocks_of(each.op))]
+        self._own = {*defined_by(every), *(value for block in blocks for value in block.parameters)}
+
+    def extracted(self) -> tuple[ops.Grouped, list[Value]]:
+        op, kept = self._op, []
+        # An operation may be in bounds only because of what an earlier one found out.
+        learned = False
+        for statement in op.body.statements:
+            learned |= gives_facts(statement)
+            if not learned and self._is_shared(statement):
+                self._writer.add(statement)
+                self._own.difference_update(statement.results)
+            else:
+                kept += self._rewritten(statement if learned else self._narrowed(statement))
+        body = Block((*op.body.parameters, *self._parameters.values()), tuple(kept), op.body.results)
+        shares: list[ops.Share] = ["group"] * len(self._parameters)
+        return replace(op, takes=(*op.takes, *shares), body=body), list(self._parameters)
+
+    def _is_shared(self, statement: Statement) -> bool:
+        op = statement.op
+        plain = isinstance(op, (*_MOVES, *_SUMS, ops.Reshape, ops.Constant)) and not isinstance(op, Argument)
+        return (
+            plain
+            and self._own.isdisjoint(statement.operands)
+            and free_dims(Block((), (statement,), ())).isdisjoint((self._op.index, self._op.count))
+        )
+
+    def _axis(self, statement: Statement) -> int | None:
+        """The axis on which a slice of an outer tensor takes just this group's position."""
+        if not isinstance(op := statement.op, ops.Slice) or statement.operands[0] in self._own:
+            return None
+        whole, part = (tensor_type(each).dims for each in (*statement.operands, *statement.results))
+        wanted = (Dim.var(self._op.index), self._op.groups, ONE)
+        found = zip(op.starts, whole, part, strict=True)
+        return next((axis for axis, each in enumerate(found) if each == wanted), None)
+
+    def _narrowed(self, statement: Statement) -> Statement:
+        """`weights[layer, e]` as `weights[layer][e]`, so that its gradient is no larger than it need be."""
+        if (axis := self._axis(statement)) is None:
+            return statement
+        op, (result,) = statement.op, statement.results
+        assert isinstance(op, ops.Slice)
+        type_ = TensorType(tensor_type(result).element, put(tensor_type(result).dims, axis, self._op.groups))
+        every = Value(result.name, type_)
+        shared = replace(
+            statement, op=ops.Slice(put(op.starts, axis, ZERO), put(op.steps, axis, ONE)), results=(every,)
+        )
+        if type_ == statement.operands[0].type or not self._is_shared(shared):
+            return statement
+        self._writer.add(shared)
+        own = ops.Slice(*self._writer.term(every).along(axis, Dim.var(self._op.index)))
+        return replace(statement, op=own, operands=(every,))
+
+    def _rewritten(self, statement: Statement) -> list[Statement]:
+        op, operands, writer = statement.op, statement.operands, self._writer
+        if (axis := self._axis(statement)) is not None:
+            assert isinstance(op, ops.Slice)
+            whole = writer.term(operands[0])
+            order = [axis, *(other for other in range(len(whole.shape)) if other != axis)]
+            parameter = self._parameter((operands, axis), lambda: whole.transpose(order) if axis else whole)
+            slab = Value(
+                parameter.name, TensorType(tensor_type(parameter).element, put(whole.shape, axis, ONE))
+            )
+            rest = ops.Slice(put(op.starts, axis, ZERO), put(op.steps, axis, ONE))
+            return [
+                Statement(ops.Reshape(), (parameter,), (slab,), statement.span),
+                replace(statement, op=rest, operands=(slab,)),
+            ]
+        if (
+            op == ops.Pick(Dim.var(self._op.index))
+            and self._own.isdisjoint(operands)
+            and self._op.groups.constant == len(operands)
+        ):
+            parameter = self._parameter(
+                operands, lambda: self._stacked(operands, tensor_type(statement.results[0]))
+            )
+            return [replace(statement, op=ops.Reshape(), operands=(parameter,))]
+
+        def block(inner: Block) -> Block:
+            return replace(
+                inner, statements=tuple(new for old in inner.statements for new in self._rewritten(old))
+            )
+
+        return [with_blocks(statement, block)]
+
+    def _stacked(self, items: Sequence[Value], item: TensorType) -> Term:
+        rows = [self._writer.term(each).reshape([ONE, *item.dims]) for each in items]
+        return self._writer.emit(ops.Concat(0), rows, item.element, [self._op.groups, *item.dims])
+
+    def _parameter(self, key: object, stack: Callable[[], Term]) -> Value:
+        if key not in self._stacks:
+            whole = self._stacks[key] = stack().value
+            type_ = tensor_type(whole)
+            self._parameters[whole] = Value(whole.name, TensorType(type_.element, type_.shape[1:]))
+        return self._parameters[self._stacks[key]]
+
+
+def _keeps_rows_apart(op: ops.Grouped) -> bool:
+    """Whether each row's results are a function of that row alone.
+
+    The number of rows is a name that nothing else equals, so the types show where the rows are. They are kept
+    apart if every operation carries that axis along, and none looks along it or at its length.
+    """
+    rows = Dim.var(op.count)
+
+    def axes(values: Iterable[Value]) -> list[int | None]:
+        shapes = (tensor_type(each).dims for each in values)
+        return [shape.index(rows) if rows in shape else None for shape in shapes]
+
+    def is_plain(value: Value) -> bool:
+        type_ = tensor_type(value)
+        others = [extent for extent in type_.dims if extent != rows]
+        return len(others) >= len(type_.dims) - 1 and op.count not in free_variables(type_.element, *others)
+
+    def keeps(statement: Statement) -> bool:
+        own, witnesses = statement.op, (dim for each in blocks_of(statement.op) for dim in each.witnesses)
+        mentioned = own_dims(statement) | promised_dims(statement) | free_variables(*witnesses)
+        if op.count in mentioned or not all(map(is_plain, statement.results)):
+            return False
+        before, after = axes(statement.operands), axes(statement.results)
+        if isinstance(own, Ruled):
+            # The rule of a weight would see the sum over whichever rows it was given.
+            return None not in before[: own.count]
+        if isinstance(own, ops.Print | ops.Call):
+            return False
+        if isinstance(own, ops.If | ops.For | ops.While | ops.Broadcast):
+            return True
+        if all(axis is None for axis in before):
+            return all(axis is None for axis in after)
+        if not after or None in after:
+            return False
+        match own:
+            case ops.Reshape():
+                source, result = (
+                    tensor_type(each).dims for each in (*statement.operands, *statement.results)
+                )
+                return size(source[: before[0]]) == size(result[: after[0]])
+            case ops.Cumulate(axis) | ops.Sort(axis) | ops.Windows(axis):
+                return axis != before[0]
+            case _:
+                return isinstance(own, (*_MOVES, *_SUMS, ops.AsIndex))
+
+    return set(op.gives) == {"row"} and all(map(keeps, everything(op.body.statements)))
