@@ -8,7 +8,7 @@ namespace kina {
 namespace {
 
 struct Call : kina_call {
-  explicit Call(Output& destination) : kina_call{}, output(destination) {
+  Call(Output& destination, Peers* others) : kina_call{}, output(destination), peers(others) {
     allocate = [](kina_call* call, int64_t bytes) { return static_cast<Call*>(call)->arena.allocate(bytes); };
     release = [](kina_call* call, void* block) { static_cast<Call*>(call)->arena.release(block); };
     parallel = [](kina_call*, kina_task task, void* environment, int64_t count) {
@@ -17,12 +17,17 @@ struct Call : kina_call {
     print = [](kina_call* call, int64_t element, int64_t rank, const int64_t* shape, const void* data) {
       return int64_t{!kina::print(static_cast<Call*>(call)->output, element, rank, shape, data)};
     };
+    collective = [](kina_call* call, const char* request, int64_t count, const kina_view* views) {
+      Peers* const group = static_cast<Call*>(call)->peers;
+      return int64_t{!group || !group->exchange(request, count, views)};
+    };
     threads = settings().limits.threads;
     stack_limit = kina::stack_limit();
   }
 
   Arena arena;
   Output& output;
+  Peers* peers;
 };
 
 void explain(const Table& table, int64_t status, const int64_t* details, Report& report) {
@@ -50,12 +55,12 @@ void explain(const Table& table, int64_t status, const int64_t* details, Report&
 }  // namespace
 
 bool run(const Table& table, kina_entry entry, const void* const* arguments, const int64_t* dims,
-         void** results, int64_t* extents, Report& report, Output& output) {
+         void** results, int64_t* extents, Report& report, Output& output, Peers* peers) {
   if (const char* problem = settings().problem) {
     report << problem;
     return false;
   }
-  Call call(output);
+  Call call(output, peers);
   if (const int32_t status = entry(&call, arguments, dims, results, extents)) {
     explain(table, status, call.details, report);
     return false;

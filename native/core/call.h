@@ -9,10 +9,21 @@
 
 namespace kina {
 
+// The other devices of a sharded call.
+class Peers {
+ public:
+  // As `kina_call.collective`, but false if it has failed.
+  virtual bool exchange(const char* request, int64_t count, const kina_view* views) = 0;
+
+ protected:
+  ~Peers() = default;
+};
+
 // The arguments and `dims` must have passed `check`; the parameters are those of kina_entry. On success the
 // caller owns the results, and frees each with release_result. On failure nothing stays allocated.
 bool run(const Table& table, kina_entry entry, const void* const* arguments, const int64_t* dims,
-         void** results, int64_t* extents, Report& report, Output& output = standard_output());
+         void** results, int64_t* extents, Report& report, Output& output = standard_output(),
+         Peers* peers = nullptr);
 
 }  // namespace kina
 

@@ -16,6 +16,14 @@ typedef void (*kina_task)(void* environment, int64_t index, int64_t worker);
 
 #define KINA_TEXT (-1)
 
+// A dense tensor, whose `element` is numbered as for `print`.
+typedef struct kina_view {
+  int64_t element;
+  int64_t rank;
+  const int64_t* shape;
+  void* data;
+} kina_view;
+
 // The services and the failure report of one call. Every field is 8 bytes, which generated code relies on.
 struct kina_call {
   // A block aligned to 64 bytes (never null for 0 bytes), or null when memory runs out. What a call has
@@ -32,6 +40,9 @@ struct kina_call {
   // Shows a dense tensor, whose `element` counts from 0 through bool u8 i8 i32 i64 f16 bf16 f32 f64, or
   // with KINA_TEXT a vector of UTF-8. Gives 0 unless the output has failed. Only the calling thread uses it.
   int64_t (*print)(kina_call* call, int64_t element, int64_t rank, const int64_t* shape, const void* data);
+  // Exchanges tensors with other devices, as the JSON text `request` says (docs/runtime.md). `views` has the
+  // operands, then the results to fill. Gives 0 unless it has failed. Only the calling thread uses it.
+  int64_t (*collective)(kina_call* call, const char* request, int64_t count, const kina_view* views);
 };
 
 // A compiled function, called only with arguments that meet its signature.

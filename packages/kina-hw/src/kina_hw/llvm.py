@@ -186,8 +186,9 @@ class _Function:
                 return f"alloca [{byte_count} x i8], align 16"
             case ir.Data(content):
                 return f"getelementptr i8, ptr {self.module.data(content)}, i64 0"
-            case ir.Print():
-                return f"call i64 {self._service(operands[0], CallField.PRINT)}({_typed(*operands)})"
+            case ir.Print() | ir.Collective():
+                field = CallField.PRINT if isinstance(op, ir.Print) else CallField.COLLECTIVE
+                return f"call i64 {self._service(operands[0], field)}({_typed(*operands)})"
             case _:
                 assert isinstance(op, ir.Allocate)
                 return f"call ptr {self._service(operands[0], CallField.ALLOCATE)}({_typed(*operands)})"

@@ -238,9 +238,10 @@ class _Function:
                 return f"llvm.intr.masked.{kind} {address}, {mask}, {zeros} {_UNALIGNED} : {types}"
             case ir.Data(content):
                 return f"llvm.mlir.addressof {self.module.data(content)} : {_POINTER}"
-            case ir.Print():
+            case ir.Print() | ir.Collective():
                 call, *rest = operands
-                return self._service(CallField.PRINT, call, self._names(rest), _types(rest), "i64")
+                field = CallField.PRINT if isinstance(op, ir.Print) else CallField.COLLECTIVE
+                return self._service(field, call, self._names(rest), _types(rest), "i64")
             case _:
                 assert isinstance(op, ir.Allocate)
                 return self._service(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 
-from kina_hw.codegen import kernels, sorting, tasks
+from kina_hw.codegen import collectives, kernels, sorting, tasks
 from kina_hw.codegen.dimensions import Dimensions
 from kina_hw.codegen.scope import Scope
 from kina_hw.numerics import elements
@@ -199,6 +199,8 @@ class Host:
             case ops.Print():
                 self._print(statement.op, statement.operands, operands)
                 return []
+            case ops.Collective():
+                return self._collective(statement, statement.op, operands)
             case ops.AsIndex():
                 self._check_indices(statement.results[0], operands[0])
                 return operands
@@ -276,6 +278,27 @@ class Host:
                     data = self.builder.stack(_SLOT)
                     elements.store(data, dtype, operands[n])
                 send(element_number(dtype), list(map(self.dims.value, shape(values[n]))), data)
+
+    def _collective(self, statement: core.Statement, op: ops.Collective, operands: list[Term]) -> list[Term]:
+        def in_memory(value: core.Value, term: Term) -> Term:
+            if is_buffer(value):
+                return term
+            slot = self.builder.stack(_SLOT)
+            elements.store(slot, tensor(value).dtype, term)
+            return slot
+
+        targets = sources = list(map(in_memory, statement.operands, operands))
+        if not steps.works_in_place(op):
+            targets = [self._allocate(self.dims.value(byte_size(value))) for value in statement.results]
+        tensors = [
+            (tensor(value).dtype, list(map(self.dims.value, shape(value))), data)
+            for value, data in zip(statement.operands + statement.results, sources + targets, strict=True)
+        ]
+        self._fail_if(collectives.exchange(self.call, op, tensors).differs(0), *collectives.FAILURE)
+        return [
+            data if is_buffer(value) else elements.load(data, tensor(value).dtype)
+            for value, data in zip(statement.results, targets, strict=True)
+        ]
 
     def _check_indices(self, result: core.Value, indices: Term) -> None:
         element = tensor(result).element

@@ -117,7 +117,7 @@ class _Planner:
                         return replace(step, bodies=planned), operands, made
                     case ops.Constant() | ops.AsIndex() | ops.Pick():
                         return step, (), []
-                    case _:
-                        return step, (), made
+                    case op:
+                        return step, operands if steps.works_in_place(op) else (), made
             case _:
                 return step, (), []

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from kina_hw.plan.expressions import Argument, Expr, Loop, Nest, Position, Read, nodes, outer_folds, rewrite
 from kina_smt import Dim
 from kina_syntax import Span
-from kina_types.core import ir
+from kina_types.core import ir, ops
 from kina_types.core.types import TensorType
 
 
@@ -177,6 +177,11 @@ def needs(outer: Step) -> Iterator[ir.Value]:
                 yield source
             case _:
                 pass
+
+
+def works_in_place(op: ops.Op) -> bool:
+    """Whether the results of a `Perform` take over the buffers of its operands, which must be claimed."""
+    return isinstance(op, ops.For | ops.While) or (isinstance(op, ops.Collective) and op.kind == "all_reduce")
 
 
 def tensor(value: ir.Value) -> TensorType:

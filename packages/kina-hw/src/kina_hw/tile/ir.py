@@ -84,6 +84,7 @@ class CallField(Enum):
     STACK_LIMIT = 4
     DETAILS = 5
     PRINT = 13
+    COLLECTIVE = 14
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,6 +158,11 @@ class Print:
 
 
 @dataclass(frozen=True, slots=True)
+class Collective:
+    """`(call, request, count, views)`: gives 0 unless the exchange with other devices has failed."""
+
+
+@dataclass(frozen=True, slots=True)
 class Clock:
     """`(clock, pointer)`: the C library's `clock_gettime`."""
 
@@ -204,7 +210,7 @@ class If:
 # fmt: off
 Op: TypeAlias = (
     Compute | Shuffle | Library | Load | Store | Prefetch | Copy | Stack | Data | Allocate | Release | FailIf
-    | Print | Clock | Call | Parallel | For | While | If
+    | Print | Collective | Clock | Call | Parallel | For | While | If
 )
 # fmt: on
 

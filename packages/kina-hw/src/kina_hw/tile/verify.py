@@ -69,6 +69,8 @@ class _Verifier:
                 return host and given == [POINTER, INDEX] and results == [POINTER]
             case ir.Print():
                 return host and given == [POINTER, INDEX, INDEX, POINTER, POINTER] and results == [INDEX]
+            case ir.Collective():
+                return host and given == [POINTER, POINTER, INDEX, POINTER] and results == [INDEX]
             case ir.Clock():
                 return host and given == [Type(Scalar.I32), POINTER] and results == given[:1]
             case ir.Release():
