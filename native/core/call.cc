@@ -3,6 +3,7 @@
 #include "core/heap.h"
 #include "core/machine.h"
 #include "core/pool.h"
+#include "core/spread.h"
 
 namespace kina {
 namespace {
@@ -21,6 +22,7 @@ struct Call : kina_call {
       Peers* const group = static_cast<Call*>(call)->peers;
       return int64_t{!group || !group->exchange(request, count, views)};
     };
+    spread = kina::spread;
     threads = settings().limits.threads;
     stack_limit = kina::stack_limit();
   }

@@ -14,6 +14,10 @@ typedef struct kina_call kina_call;
 // the same time with the same worker, so it can choose scratch memory.
 typedef void (*kina_task)(void* environment, int64_t index, int64_t worker);
 
+// One pass of a loop whose passes are independent. It uses only `call`, which is the loop's own if `worker`
+// is negative, and otherwise one of that worker's, with a single thread. Returns as kina_entry does.
+typedef int32_t (*kina_pass)(void* environment, int64_t index, int64_t worker, kina_call* call);
+
 #define KINA_TEXT (-1)
 
 // A dense tensor, whose `element` is numbered as for `print`.
@@ -43,6 +47,9 @@ struct kina_call {
   // Exchanges tensors with other devices, as the JSON text `request` says (docs/runtime.md). `views` has the
   // operands, then the results to fill. Gives 0 unless it has failed. Only the calling thread uses it.
   int64_t (*collective)(kina_call* call, const char* request, int64_t count, const kina_view* views);
+  // Runs the passes 0..count, side by side if that keeps the threads busy and otherwise in order. A pass
+  // releases all that it allocates, and neither prints nor communicates. Gives 0, or a failed one's status.
+  int32_t (*spread)(kina_call* call, kina_pass pass, void* environment, int64_t count);
 };
 
 // A compiled function, called only with arguments that meet its signature.

@@ -37,6 +37,8 @@ _Allocate = ctypes.CFUNCTYPE(_word, _word, _word)
 _Release = ctypes.CFUNCTYPE(None, _word, _word)
 _Task = ctypes.CFUNCTYPE(None, _word, _word, _word)
 _Parallel = ctypes.CFUNCTYPE(None, _word, _Task, _word, _word)
+_Pass = ctypes.CFUNCTYPE(ctypes.c_int32, _word, _word, _word, _word)
+_Spread = ctypes.CFUNCTYPE(ctypes.c_int32, _word, _Pass, _word, _word)
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 5)
 
 
@@ -48,6 +50,8 @@ class _Call(ctypes.Structure):
         ("threads", _word),
         ("stack_limit", _word),
         ("details", _word * 8),
+        ("print", _word),
+        ("spread", _Spread),
     )
 
 
@@ -85,7 +89,9 @@ def compiled(source, target=HOST):
 
 
 class Compiled:
-    """After a call, `allocations` has the size of each block and `peak` the most bytes that were live."""
+    """After a call, `allocations` has the size of each block, `peak` the most bytes that were live, and
+    `passes` the count of independent passes.
+    """
 
     def __init__(self, source, target):
         self.module = flat(source)
@@ -100,7 +106,7 @@ class Compiled:
         return {generic.name: given[generic.name] for generic in function.generics}
 
     def __call__(self, *arrays, threads=3, **dims):
-        live, strays, self.allocations, self.peak = {}, [], [], 0
+        live, strays, self.allocations, self.peak, self.passes = {}, [], [], 0, 0
 
         def allocate(_, size):
             if not 0 <= size < 1 << 31:
@@ -118,7 +124,15 @@ class Compiled:
             for index in reversed(range(count)):
                 task(environment, index, index % threads)
 
-        call = _Call(_Allocate(allocate), _Release(release), _Parallel(parallel), threads)
+        def spread(own, run, environment, count):
+            self.passes += count
+            return next(
+                filter(None, (run(environment, index, -1, own) for index in reversed(range(count)))), 0
+            )
+
+        call = _Call(
+            _Allocate(allocate), _Release(release), _Parallel(parallel), threads, spread=_Spread(spread)
+        )
         inputs = [_guarded(array.nbytes, array.tobytes()) for array in arrays]
         types = self.module.functions[0].result_types
         results, extents = (_word * len(types))(), (_word * sum(len(t.shape) for t in types))()

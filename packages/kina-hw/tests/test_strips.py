@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hw_support import compiled, flat, normal
 
-from kina_hw.strips import cut_into_strips, rewrite
+from kina_hw.strips import cut_into_strips, loops
 from kina_types.core import ops
 from kina_types.core.walk import nested
 from kina_types.interpreter import interpret
@@ -39,10 +39,14 @@ def inputs(h, s, n, e):
     return normal(h, s, e), normal(h, n, e, seed=1), normal(h, n, e, seed=2)
 
 
+def strip_loops(source):
+    statements = nested(cut_into_strips(flat(source)).functions[0].body)
+    return [each.op for each in statements if isinstance(each.op, ops.For) and each.op.index == "strip'"]
+
+
 def share_computed(source):
-    dims, total = {"H": 1, "S": 960, "N": 960, "E": 1}, 0
-    body = cut_into_strips(flat(source)).functions[0].body
-    loop = next(each.op for each in body.statements if isinstance(each.op, ops.For))
+    dims, total = {"H": 1, "S": 960, "N": 960, "E": 1, "batch'0": 0}, 0
+    loop, *_ = strip_loops(source)
     product = next(each for each in loop.body.statements if isinstance(each.op, ops.Contract))
     for strip in range(loop.stop.evaluate(dims)):
         total += np.prod([n.evaluate(dims | {loop.index: strip}) for n in product.results[0].type.dims])
@@ -73,7 +77,7 @@ def test_the_square_never_exists(form, tail):
 
 
 @pytest.mark.parametrize(
-    ("body", "loops"),
+    ("body", "count"),
     [
         ("let p = softmax(scores); (p @ v, p)", 0),
         ("(tanh(scores) @ v + q) @ transpose(k) @ v", 0),
@@ -83,12 +87,27 @@ def test_the_square_never_exists(form, tail):
         ("transpose(softmax(transpose(scores))) @ v", 1),
     ],
 )
-def test_other_consumers(body, loops):
+def test_other_consumers(body, count):
     source = HEAD + body + FORWARD
-    statements = nested(cut_into_strips(flat(source)).functions[0].body)
-    assert sum(isinstance(each.op, ops.For) for each in statements) == loops
+    assert len(strip_loops(source)) == count
     for sizes in [(2, 5, 7, 3), (1, 1100, 1000, 2)]:
         compiled(source).agrees(*inputs(*sizes), tolerance=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("source", "passes"),
+    [
+        (HEAD + FORMS["std"][0] + FORWARD, 3 + 3 * 3),
+        # The strips of a head add to the same gradients of the keys, so only the heads are independent.
+        (HEAD + FORMS["std"][0] + BACKWARD, 3 + 3 * 3 + 3),
+        (HEAD + "softmax(select(i >= j, scores - mean(scores, 0), -inf)) @ v" + FORWARD, 3),
+    ],
+    ids=["forward", "backward", "mixed heads"],
+)
+def test_heads_and_strips_run_side_by_side_where_they_are_independent(source, passes):
+    function = compiled(source)
+    function.agrees(*inputs(3, 200, 200, 4), tolerance=2e-4)
+    assert function.passes == passes
 
 
 WIDE = [
@@ -97,6 +116,7 @@ WIDE = [
     "exp(select({m}, -inf, tanh({w})))",
     "{w} - mean({w}, -1, keepdims = true)", "{w} * sum({w}, 0)", "{w} + sum(k, -1)[:, None, :]",
     "({w} @ v) @ transpose(k) * 0.1", "{w} * sum(q, -1, keepdims = true)", "select({m}, {w}, {w})",
+    "{w} + sum(sum(k, 0), -1)",
 ]  # fmt: skip
 MASKS = [
     "i >= j",
@@ -121,8 +141,9 @@ RESULTS = [
 
 @pytest.mark.parametrize("seed", range(60))
 def test_random_groups_keep_their_meaning(seed, monkeypatch):
-    monkeypatch.setattr(rewrite, "_LEAST_ROWS", 3)
-    monkeypatch.setattr(rewrite, "_ELEMENTS", 1)
+    monkeypatch.setattr(loops, "LEAST_ROWS", 3)
+    monkeypatch.setattr(loops, "_ELEMENTS", 1)
+    monkeypatch.setattr(loops, "_LEAST_ELEMENTS", 130)
     chance, names, lines = random.Random(seed), ["scores"], []
 
     def filled(forms):
@@ -138,7 +159,14 @@ def test_random_groups_keep_their_meaning(seed, monkeypatch):
     else:
         result = f"({', '.join([f'{names[-1]} @ v', *others])})"
     module = flat(HEAD + "; ".join([*lines, result]) + (BACKWARD if seed % 2 else FORWARD))
-    for h, s, n, e in [(2, 8, 8, 2), (1, 7, 11, 3), (2, 10, 4, 1), (1, 0, 2, 1), (1, 2, 0, 1)]:
+    for h, s, n, e in [
+        (3, 8, 8, 2),
+        (2, 12, 11, 1),
+        (1, 7, 11, 3),
+        (2, 10, 4, 1),
+        (1, 0, 2, 1),
+        (1, 2, 0, 1),
+    ]:
         dims, arrays = {"H": h, "S": s, "N": n, "E": e}, list(inputs(h, s, n, e))
         for got, wanted in zip(
             *[interpret(x, dims, arrays) for x in (cut_into_strips(module), module)], strict=True

@@ -92,16 +92,22 @@ class _Module:
         return name
 
     def trampoline(self, function: str, arguments: Sequence[Operand]) -> str:
-        """A `kina_task` that unpacks its environment, 8 bytes for each argument, and calls the function."""
-        name = f"@{function}.unpack"
-        lines = [f"define internal void {name}(ptr %environment, i64 %index, i64 %worker) #0 {{"]
-        passed = ["i64 %index", "i64 %worker"]
+        """A `kina_task` or `kina_pass` that calls the function, with 8 bytes of environment per argument."""
+        name, host = f"@{function}.unpack", self.roles[function] is ir.Role.HOST
+        passed = ["i64 %index", "i64 %worker", *["ptr %call"] * host]
+        result = "i32" if host else "void"
+        lines = [f"define internal {result} {name}(ptr %environment, {', '.join(passed)}) #0 {{"]
         for n, argument in enumerate(arguments):
             lines.append(f"  %p{n} = getelementptr i64, ptr %environment, i64 {n}")
             lines.append(f"  %a{n} = load {_type(argument.type)}, ptr %p{n}")
             passed.append(f"{_type(argument.type)} %a{n}")
-        lines += [f"  call void @{function}({', '.join(passed)})", "  ret void", "}"]
-        self.globals[name] = "\n".join(lines)
+        call = f"@{function}({', '.join(passed)})"
+        lines += (
+            [f"  %status = call i32 {call}", "  ret i32 %status"]
+            if host
+            else [f"  call void {call}", "  ret void"]
+        )
+        self.globals[name] = "\n".join([*lines, "}"])
         return name
 
 
@@ -264,15 +270,17 @@ class _Function:
                 self._line(f"ret i32 {failure + 1}")
                 self._start(passed)
             case ir.Call(name) if self.module.roles[name] is ir.Role.HOST:
-                status = self._temporary(f"call i32 @{name}({_typed(*operands)})")
-                passed = self._start_failure(self._temporary(f"icmp ne i32 {status}, 0"))
-                self._line(f"ret i32 {status}")
-                self._start(passed)
+                self._pass_on(self._temporary(f"call i32 @{name}({_typed(*operands)})"))
             case ir.Call(name):
                 self._line(f"call void @{name}({_typed(*operands)})")
             case _:
                 assert isinstance(op, ir.Parallel)
                 self._parallel(op.function, operands[0], operands[1], operands[2:])
+
+    def _pass_on(self, status: str) -> None:
+        passed = self._start_failure(self._temporary(f"icmp ne i32 {status}, 0"))
+        self._line(f"ret i32 {status}")
+        self._start(passed)
 
     def _start_failure(self, condition: str) -> str:
         """Opens the block that runs if the condition holds, and gives the label of the other."""
@@ -288,8 +296,11 @@ class _Function:
             slot = self._temporary(f"getelementptr i64, ptr {environment}, i64 {n}")
             self._line(f"store {_typed(argument)}, ptr {slot}")
         task = self.module.trampoline(function, arguments)
-        service = self._service(call, CallField.PARALLEL)
-        self._line(f"call void {service}({_typed(call)}, ptr {task}, ptr {environment}, {_typed(count)})")
+        passed = f"({_typed(call)}, ptr {task}, ptr {environment}, {_typed(count)})"
+        if self.module.roles[function] is ir.Role.HOST:
+            self._pass_on(self._temporary(f"call i32 {self._service(call, CallField.SPREAD)}{passed}"))
+        else:
+            self._line(f"call void {self._service(call, CallField.PARALLEL)}{passed}")
 
     def _control(self, instruction: ir.Instruction) -> None:
         match instruction.op:

@@ -117,20 +117,21 @@ class _Module:
         return name
 
     def trampoline(self, function: str, arguments: Sequence[Operand]) -> str:
-        """A `kina_task` that unpacks its environment, 8 bytes for each argument, and calls the function."""
-        name = f"@{function}.unpack"
-        lines = [f"llvm.func internal {name}(%environment: {_POINTER}, %index: i64, %worker: i64) {{"]
+        """A `kina_task` or `kina_pass` that calls the function, with 8 bytes of environment per argument."""
+        name, host = f"@{function}.unpack", self.roles[function] is ir.Role.HOST
+        passed = {"%index": "i64", "%worker": "i64"} | ({"%call": _POINTER} if host else {})
+        own = ", ".join(map(": ".join, passed.items()))
+        lines = [f"llvm.func internal {name}(%environment: {_POINTER}, {own}){' -> i32' * host} {{"]
         for n, argument in enumerate(arguments):
             lines.append(f"  %p{n} = llvm.getelementptr %environment[{n}] : ({_POINTER}) -> {_POINTER}, i64")
             lines.append(f"  %a{n} = llvm.load %p{n} : {_POINTER} -> {_type(argument.type)}")
-        passed = "".join(f", %a{n}" for n in range(len(arguments)))
-        types = "".join(f", {_type(argument.type)}" for argument in arguments)
-        lines += [
-            f"  func.call @{function}(%index, %worker{passed}) : (i64, i64{types}) -> ()",
-            "  llvm.return",
-            "}",
-        ]
-        self.globals[name] = "\n".join(lines)
+            passed[f"%a{n}"] = _type(argument.type)
+        call = f"func.call @{function}({', '.join(passed)}) : ({', '.join(passed.values())})"
+        if host:
+            lines += [f"  %status = {call} -> i32", "  llvm.return %status : i32"]
+        else:
+            lines += [f"  {call} -> ()", "  llvm.return"]
+        self.globals[name] = "\n".join([*lines, "}"])
         return name
 
 
@@ -315,18 +316,21 @@ class _Function:
                 self._line(f"return {self._constant(f'{failure + 1} : i32')} : i32")
                 self._start(passed)
             case ir.Call(name) if self.module.roles[name] is ir.Role.HOST:
-                status = self._temporary(
-                    f"func.call @{name}({self._names(operands)}) : ({_types(operands)}) -> i32"
+                types = _types(operands)
+                self._pass_on(
+                    self._temporary(f"func.call @{name}({self._names(operands)}) : ({types}) -> i32")
                 )
-                failed = self._temporary(f"arith.cmpi ne, {status}, {self._constant('0 : i32')} : i32")
-                passed = self._start_failure(failed)
-                self._line(f"return {status} : i32")
-                self._start(passed)
             case ir.Call(name):
                 self._line(f"func.call @{name}({self._names(operands)}) : ({_types(operands)}) -> ()")
             case _:
                 assert isinstance(op, ir.Parallel)
                 self._parallel(op.function, operands[0], operands[1], operands[2:])
+
+    def _pass_on(self, status: str) -> None:
+        failed = self._temporary(f"arith.cmpi ne, {status}, {self._constant('0 : i32')} : i32")
+        passed = self._start_failure(failed)
+        self._line(f"return {status} : i32")
+        self._start(passed)
 
     def _parallel(self, function: str, call: Operand, count: Operand, arguments: Sequence[Operand]) -> None:
         environment = f"%t{next(self.counter)}"
@@ -337,8 +341,11 @@ class _Function:
         task = self._temporary(
             f"llvm.mlir.addressof {self.module.trampoline(function, arguments)} : {_POINTER}"
         )
-        names = f"{task}, {environment}, {self._name(count)}"
-        self._line(self._service(CallField.PARALLEL, call, names, f"{_POINTER}, {_POINTER}, i64"))
+        names, types = f"{task}, {environment}, {self._name(count)}", f"{_POINTER}, {_POINTER}, i64"
+        if self.module.roles[function] is ir.Role.HOST:
+            self._pass_on(self._temporary(self._service(CallField.SPREAD, call, names, types, "i32")))
+        else:
+            self._line(self._service(CallField.PARALLEL, call, names, types))
 
     # Control flow that always runs to its end.
 
@@ -383,7 +390,7 @@ class _Function:
     def _may_fail(self, instruction: ir.Instruction) -> bool:
         return any(
             isinstance(op := inner.op, ir.FailIf)
-            or (isinstance(op, ir.Call) and self.module.roles[op.function] is ir.Role.HOST)
+            or (isinstance(op, ir.Call | ir.Parallel) and self.module.roles[op.function] is ir.Role.HOST)
             for region in ir.regions(instruction.op)
             for inner in ir.walk(region)
         )

@@ -11,7 +11,7 @@ from kina_hw.codegen.dimensions import Dimensions
 from kina_hw.codegen.scope import Scope
 from kina_hw.numerics import elements
 from kina_hw.plan import steps
-from kina_hw.plan.memory import byte_size
+from kina_hw.plan.memory import byte_size, keeps_its_buffers
 from kina_hw.plan.steps import is_buffer, shape, tensor
 from kina_hw.targets import Target
 from kina_hw.tile import ir
@@ -220,6 +220,13 @@ class Host:
                 return builder.emit(
                     ir.If(then, otherwise), [condition], [result.type for result in then.results]
                 )
+            case steps.Independent(index, _, stop) if keeps_its_buffers(step.bodies[0]):
+                outer = self.call
+                with builder.parallel(outer, self.dims.value(stop), Role.HOST) as (i, worker, call):
+                    self._move_to(call, worker)
+                    self._body(step.bodies[0], operands, (index, i))
+                self.call = self.dims.call = outer
+                return operands
             case ops.For(index, start, stop):
                 bounds, carry = (self.dims.value(start), self.dims.value(stop)), list(map(Variable, operands))
                 with builder.range(*bounds, carry=carry) as i:
@@ -231,6 +238,10 @@ class Host:
                 with builder.repeat(lambda: self._body(step.bodies[0], current(carry))[0], carry):
                     assign(carry, self._body(step.bodies[1], current(carry)))
                 return list(current(carry))
+
+    def _move_to(self, call: Term, worker: Term) -> None:
+        """Starts a pass of an independent loop."""
+        self.call = self.dims.call = call
 
     def _pick(self, values: Sequence[core.Value], position: Term) -> Term:
         if not is_buffer(values[0]):

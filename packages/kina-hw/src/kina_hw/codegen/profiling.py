@@ -11,6 +11,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from kina_hw.codegen import tasks
 from kina_hw.codegen.counts import count
 from kina_hw.codegen.host import Host, generate
 from kina_hw.codegen.products import find_contraction
@@ -85,20 +86,31 @@ class _ProfiledHost(Host):
     def __init__(self, rows: Mapping[int, int], call: Term, names: dict[str, str]) -> None:
         super().__init__(call, names)
         self.rows = rows
-        self.timespec = self.builder.stack(16)
+        self.length = self.builder.index(1 + len(set(rows.values())) * len(COUNTERS))
 
     def entry(self, procedure: steps.Procedure, parameters: Sequence[Term]) -> None:
-        length = self.builder.index(1 + len(set(self.rows.values())) * len(COUNTERS))
-        counters = self._allocate(length * 8)
-        with self.builder.range(0, length) as i:
-            counters.store(self.builder.index(0), i)
+        builder, length, threads = self.builder, self.length, tasks.thread_count(self.call)
+        # The workers of independent loops count apart, each after the caller's counters.
+        counters = self._allocate(length * (threads + 1) * 8)
+        with builder.range(0, length * (threads + 1)) as i:
+            counters.store(builder.index(0), i)
         self.call.store(counters, _COUNTERS_FIELD)
         start = self._now()
         super().entry(procedure, parameters)
         counters.store(self._now() - start)
+        with builder.range(1, threads + 1) as worker, builder.range(1, length) as i:
+            amount = counters.load(Scalar.I64, worker * length + i)
+            share = ((i - 1) % len(COUNTERS)).equals(0).select(amount // threads, amount)
+            counters.store(counters.load(Scalar.I64, i) + share, i)
         *_, results, extents = parameters
         results.store(counters, len(procedure.body.results))
         extents.store(length, sum(len(steps.shape(value)) for value in procedure.body.results))
+
+    def _move_to(self, call: Term, worker: Term) -> None:
+        counters = self.call.load(Scalar.POINTER, _COUNTERS_FIELD)
+        with self.builder.when(worker >= 0):
+            call.store(counters.offset((worker + 1) * self.length * 8), _COUNTERS_FIELD)
+        super()._move_to(call, worker)
 
     def run(self, step: steps.Step) -> None:
         if id(step) not in self.rows:
@@ -120,6 +132,6 @@ class _ProfiledHost(Host):
         return zero, sum((self.dims.value(byte_size(value)) for value in (*steps.needs(step), *made)), zero)
 
     def _now(self) -> Term:
-        clock = self.builder.constant(time.CLOCK_MONOTONIC, Scalar.I32)
-        self.builder.value(ir.Clock(), (clock, self.timespec), clock.type)
-        return self.timespec.load(Scalar.I64) * 10**9 + self.timespec.load(Scalar.I64, 1)
+        clock, timespec = self.builder.constant(time.CLOCK_MONOTONIC, Scalar.I32), self.builder.stack(16)
+        self.builder.value(ir.Clock(), (clock, timespec), clock.type)
+        return timespec.load(Scalar.I64) * 10**9 + timespec.load(Scalar.I64, 1)

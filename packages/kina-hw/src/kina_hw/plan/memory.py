@@ -31,6 +31,20 @@ def byte_size(buffer: ir.Value) -> Dim:
     return prod(shape(buffer), start=Dim.of(tensor(buffer).dtype.bytes))
 
 
+def keeps_its_buffers(body: Body) -> bool:
+    """Whether a planned loop's body gives back the very buffers that it was given, each in its place."""
+    origins: dict[ir.Value, ir.Value] = {}
+    for step in body.steps:
+        match step:
+            case steps.Claim(buffer, source, move=True):
+                origins[buffer] = origins.get(source, source)
+            case steps.Perform(statement, operands, (inner,)) if keeps_its_buffers(inner):
+                origins.update(zip(statement.results, [origins.get(x, x) for x in operands], strict=True))
+            case _:
+                pass
+    return tuple(origins.get(result) for result in body.results) == body.parameters
+
+
 def _in_place(
     planned: list[Step], launch: steps.Launch, dying: list[ir.Value]
 ) -> tuple[Step, list[ir.Value]]:

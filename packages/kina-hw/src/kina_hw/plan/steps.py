@@ -17,6 +17,16 @@ from kina_types.core.types import TensorType
 
 
 @dataclass(frozen=True, slots=True)
+class Independent(ops.For):
+    """A loop from 0, of tensor operations, whose passes each use their own part of what it carries."""
+
+
+@dataclass(frozen=True, slots=True)
+class Unwritten(ops.Broadcast):
+    """Zeros that are all replaced before any is read, and so need not be written."""
+
+
+@dataclass(frozen=True, slots=True)
 class Kernel:
     """`for loops: targets = values`, where all targets have one position.
 

@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from kina_hw.numerics.elements import widened
 from kina_hw.plan.steps import shape, tensor
-from kina_hw.strips.notation import Labels, Notation, notation
+from kina_hw.strips.notation import Labels, Notation, axis_of, notation
+from kina_smt import Dim
 from kina_types.core import ir, ops
 from kina_types.core.walk import used_values
 
@@ -40,9 +41,7 @@ class Axes(NamedTuple):
 
     @cache  # noqa: B019
     def among(self, labels: Labels) -> Axes:
-        return Axes(
-            *[labels.index(label) if label is not None and label in labels else None for label in self]
-        )
+        return Axes(*[axis_of(label, labels) for label in self])
 
 
 class Graph:
@@ -90,6 +89,14 @@ class Group:
     seed: Member
     members: dict[ir.Value, Member] = field(default_factory=dict)
     outputs: list[Member] = field(default_factory=list)
+
+    @property
+    def extents(self) -> tuple[Dim, Dim]:
+        """The rows and the columns."""
+        (row, column), extents = self.seed.axes, shape(self.seed.value)
+        assert row is not None
+        assert column is not None
+        return extents[row], extents[column]
 
     def inner(self, value: ir.Value) -> Member | None:
         """The member that computes the value for a strip, unless the value is read from outside."""

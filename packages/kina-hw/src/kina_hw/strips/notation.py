@@ -18,6 +18,10 @@ class Notation:
     result: Labels
 
 
+def axis_of(label: int | None, labels: Labels) -> int | None:
+    return labels.index(label) if label is not None and label in labels else None
+
+
 def notation(statement: ir.Statement) -> Notation | None:
     if len(statement.results) != 1:
         return None

@@ -186,17 +186,18 @@ class Builder:
         self.emit(ir.Call(self._names[stem, key]), arguments)
 
     @contextmanager
-    def parallel(self, call: Term, count: Term) -> Iterator[tuple[Term, Term]]:
-        """Gives the index of a task and its worker. The body becomes a function of all that it uses."""
-        index, worker = self._enter("function", [ir.INDEX, ir.INDEX])
-        yield index, worker
-        body = self._close((index, worker), ())
+    def parallel(self, call: Term, count: Term, role: ir.Role = ir.Role.HELPER) -> Iterator[list[Term]]:
+        """Gives the index of a task, its worker and, for host code, its call.
+
+        The body becomes a function of all that it uses.
+        """
+        given = self._enter("function", [ir.INDEX, ir.INDEX, *[ir.POINTER] * (role is ir.Role.HOST)])
+        yield given
+        body = self._close(given, ())
         own = body.parameters
         captured = ir.free_registers(body)
         name = f"task.{own[0].number}"
-        self._functions.append(
-            ir.Function(name, ir.Role.HELPER, ir.Region((*own, *captured), body.instructions, ()))
-        )
+        self._functions.append(ir.Function(name, role, ir.Region((*own, *captured), body.instructions, ())))
         self.emit(ir.Parallel(name), [call, count, *self._terms(captured)])
 
 

@@ -85,6 +85,7 @@ class CallField(Enum):
     DETAILS = 5
     PRINT = 13
     COLLECTIVE = 14
+    SPREAD = 15
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,7 +182,10 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Parallel:
-    """`(call, count, arguments...)`: calls `function(index, worker, arguments...)` for each index."""
+    """`(call, count, arguments...)`: calls `function(index, worker, arguments...)` for each index.
+
+    Host code may instead name a host function, which gets a call to use after the worker, and may fail.
+    """
 
     function: str
 

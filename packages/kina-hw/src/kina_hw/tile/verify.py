@@ -82,9 +82,14 @@ class _Verifier:
                 callee = self.functions[name]
                 return given == _types(callee.body.parameters) and (host or callee.role is ir.Role.HELPER)
             case ir.Parallel(name):
-                expected = _types(self.functions[name].body.parameters)
-                kernel = self.function.role is ir.Role.KERNEL
-                return kernel and given[:2] == [POINTER, INDEX] and [INDEX, INDEX, *given[2:]] == expected
+                callee = self.functions[name]
+                roles = (self.function.role, callee.role)
+                own = [INDEX, INDEX, POINTER] if host else [INDEX, INDEX]
+                return (
+                    roles in ((ir.Role.KERNEL, ir.Role.HELPER), (ir.Role.HOST, ir.Role.HOST))
+                    and given[:2] == [POINTER, INDEX]
+                    and [*own, *given[2:]] == _types(callee.body.parameters)
+                )
             case ir.For(body):
                 return given == [INDEX] * 3 + results and _maps(body, [INDEX, *results], results)
             case ir.While(condition, body):
