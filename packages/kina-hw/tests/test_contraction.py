@@ -79,6 +79,23 @@ def test_convolution_needs_no_copy_of_its_windows():
 
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+def test_windows_are_multiplied_where_they_lie(dtype, schedule):
+    source = f"""import std.nn {{ conv2d }}
+    fn f[B, C, O, H, W, K](x: {dtype}[B, C, H, W], w: {dtype}[O, C, K, K]) where H >= K, W >= K {{
+      value_and_grad(fn(t) {{ sum(maximum(conv2d(x, t, padding = 1), 0.5) * 2) }})(w)
+    }}"""
+    function = compiled(source, SCHEDULES[schedule])
+    for b, c, o, h, w, k in [
+        (1, 1, 1, 1, 1, 1),
+        (2, 23, 70, 19, 31, 3),
+        (1, 2, 530, 5, 4, 2),
+        (1, 0, 2, 3, 3, 2),
+    ]:
+        function.agrees(whole(b, c, h, w, dtype=dtype), whole(o, c, k, k, dtype=dtype), tolerance=1e-6)
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
 def test_vectors_on_either_side(schedule):
     source = """fn f[H, K, N](v: f32[K], w: bf16[K, N], u: f32[N, K], q: f32[H, K], keys: f32[H, N, K]) {
       (v @ f32(w), abs(u) @ v + 1.0, einsum("hk,hnk->hn", q, keys))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
@@ -11,16 +12,18 @@ from kina_hw.codegen.lookahead import Lookahead, reads
 from kina_hw.codegen.microkernel import Blocking
 from kina_hw.codegen.products import Block, Contraction, Interval, Layout, Matrix, along_depth
 from kina_hw.codegen.scope import Scope
-from kina_hw.plan.expressions import merge_loops
+from kina_hw.plan.expressions import Nest, Read, merge_loops
 from kina_hw.targets import Target
 from kina_hw.tile.term import Term
+from kina_smt import Dim
 
 
 def _blocking(contraction: Contraction, target: Target) -> Blocking:
     depth = contraction.fold.loops
     preference = along_depth(contraction.left, depth, contraction.rows)
     by_rows = preference > 0 or (preference == 0 and not depth[1:])
-    return Blocking.choose(target, contraction.scalar, by_rows, contraction.is_product)
+    blocking = Blocking.choose(target, contraction.scalar, by_rows, contraction.is_product)
+    return replace(blocking, left_by_rows=False, in_place=True) if contraction.upright else blocking
 
 
 def scratch_bytes(contraction: Contraction, target: Target) -> int:
@@ -52,7 +55,7 @@ def emit(scope: Scope, call: Term, contraction: Contraction, scratch: Term) -> N
     with tasks.shared(call, count, work, most=64) as (start, stop, worker):
         starts = accumulate(blocking.regions[:-1], initial=0)
         regions = [scratch.offset(worker * sum(blocking.regions) + offset) for offset in starts]
-        multiplier = _Multiplier(scope, contraction, regions, depth)
+        multiplier = (_InPlace if blocking.in_place else _Multiplier)(scope, contraction, regions, depth)
         with builder.range(start, stop) as block:
             # Tasks go out in order, so threads that keep pace with each other take turns.
             likely = (block + 1 < stop).select(block + 1, start + (stop - start) * threads)
@@ -125,14 +128,17 @@ class _Multiplier:
             # Sums that are finished at once can all use the first rows, which stay in the cache.
             row = (last & current.depth[0].equals(0)).select(0, top - current.rows[0])
             sums = self.sums.offset(row * (blocking.sums_stride * blocking.size))
-            sizes = [stop - start for start, stop in (strip.rows, strip.columns, strip.depth)]
-            operands = self.left, self.right, sums
-            microkernel.multiply(
-                blocking, self.contraction.step, operands, [*sizes, current.depth[0] > 0], ahead
-            )
+            self._multiply(strip, sums, ahead)
             with self.builder.when(last):
                 block = strip.rows, strip.columns
                 self.contraction.finish(self._within(strip), block, sums, blocking.sums_stride)
+
+    def _multiply(self, strip: _Round, sums: Term, ahead: Lookahead) -> None:
+        sizes = [stop - start for start, stop in (strip.rows, strip.columns, strip.depth)]
+        operands = self.left, self.right, sums
+        microkernel.multiply(
+            self.blocking, self.contraction.step, operands, [*sizes, strip.depth[0] > 0], ahead
+        )
 
     def _look_ahead(self, current: _Round, strip: _Round, following: _Round, last: Term) -> Lookahead:
         """What this strip's epilogue and the next strip need, and a share of the next right block."""
@@ -141,18 +147,19 @@ class _Multiplier:
             for read in reads(contraction.kernel.expressions, without=contraction.fold):
                 nests, merged = merge_loops([contraction.rows, contraction.columns], [read])
                 ahead.note(self._within(strip), merged, nests, (strip.rows, strip.columns))
-
-        def note(matrix: Matrix, part: _Round, block: Sequence[Interval]) -> None:
-            ahead.note(self._within(part), [matrix.value], (matrix.outer, matrix.inner), block)
-
         below = current.strip(strip.rows[1], height)
         below = below.if_else(strip.rows[1] < current.rows[1], following.strip(following.rows[0], height))
-        note(self.source, below, self._left_block(below))
-        (first, stop), inner = self._right_block(following)
-        top, bottom = current.rows
-        start, end = (first + (stop - first) * (row - top) // (bottom - top) for row in strip.rows)
-        note(contraction.right, following, ((start, end), inner))
+        self._note(ahead, self.source, below, self._left_block(below))
+        self._note_right(ahead, current, strip, following)
         return ahead
+
+    def _note_right(self, ahead: Lookahead, current: _Round, strip: _Round, following: _Round) -> None:
+        ((first, stop), inner), (top, bottom) = self._right_block(following), current.rows
+        start, end = (first + (stop - first) * (row - top) // (bottom - top) for row in strip.rows)
+        self._note(ahead, self.contraction.right, following, ((start, end), inner))
+
+    def _note(self, ahead: Lookahead, matrix: Matrix, part: _Round, block: Sequence[Interval]) -> None:
+        ahead.note(self._within(part), [matrix.value], (matrix.outer, matrix.inner), block)
 
     def _within(self, part: _Round) -> Scope:
         return self.scope.inside(dict(zip(self.contraction.batch, part.batch, strict=True)))
@@ -171,13 +178,7 @@ class _Multiplier:
         builder, blocking, matrix = self.builder, self.blocking, self.contraction.right
         scope, (first, stop), depth = self._within(part), part.columns, part.depth
         if not self.contraction.right_by_rows:
-            stride = blocking.padded(blocking.depth)
-            with builder.range(first, stop, blocking.lanes) as column:
-                columns = column, (column + blocking.lanes).at_most(stop)
-                matrix.copy(scope, (columns, depth), self.staging, Layout(stride))
-                panel = self.right.offset(blocking.panels.place(0, column - first) * blocking.size)
-                sizes = columns[1] - column, depth[1] - depth[0]
-                microkernel.transpose_into_panel(blocking, self.staging, panel, *sizes)
+            matrix.copy_transposed(scope, (part.columns, depth), self.right, blocking.panels)
         elif len(matrix.inner) == 1:
             matrix.copy(scope, (depth, part.columns), self.right, blocking.panels)
         else:
@@ -196,3 +197,41 @@ class _Multiplier:
                             blocking.scalar, straight.place(row, column), blocking.tile_columns
                         )
                         self.right.store(vector, blocking.panels.place(top - depth[0] + row, column))
+
+
+class _InPlace(_Multiplier):
+    """Multiplies windows where they lie, and transposes the sums for the epilogue."""
+
+    def emit(self, current: _Round, following: _Round) -> None:
+        builder, blocking, contraction = self.builder, self.blocking, self.contraction
+        scope, read, depth = self._within(current), contraction.left, contraction.fold.loops
+        assert isinstance(read, Read)
+        offset = read.position.offset
+        corner = offset.substitute({loop.name: Dim.of(0) for loop in depth})
+        self._pack_right(current)
+        with _each(scope, depth, current.depth) as (inside, n):
+            self.left.store(inside.dim(offset - corner), n + blocking.strip)
+        with builder.range(*current.rows, blocking.strip) as top:
+            strip, ahead = current.strip(top, blocking.strip), Lookahead(self.addresses)
+            with _each(scope, contraction.rows, strip.rows) as (inside, n):
+                self.left.store(scope.inputs[read.slot].offset(inside.dim(corner) * blocking.size), n)
+            self._note_right(ahead, current, strip, following)
+            sums = self.sums.offset((top - current.rows[0]) * (blocking.sums_stride * blocking.size))
+            self._multiply(strip, sums, ahead)
+        first, stop = current.columns
+        with (
+            builder.when(current.depth[1].equals(self.depth)),
+            builder.range(first, stop, blocking.lanes) as column,
+        ):
+            sums = self.sums.offset((column - first) * blocking.size)
+            microkernel.transpose_sums(blocking, sums, self.staging, current.rows[1] - current.rows[0])
+            assert contraction.upright
+            block = (column, (column + blocking.lanes).at_most(stop)), current.rows
+            contraction.upright.finish(scope, block, self.staging, blocking.padded(blocking.rows))
+
+
+@contextmanager
+def _each(scope: Scope, loops: Nest, span: Interval) -> Iterator[tuple[Scope, Term]]:
+    """Opens the loops for a span of their iterations, which it counts from 0."""
+    with scope.runs(loops, *span, ()) as run, scope.builder.range(run.start, run.stop) as i:
+        yield run.scope.inside({loops[-1]: i}), run.base + i - span[0]

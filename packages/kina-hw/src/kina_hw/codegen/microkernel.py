@@ -5,11 +5,12 @@ Every contraction shares them.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from kina_hw.codegen.lookahead import LINE, LIST_BYTES, Cursor, Lookahead
-from kina_hw.codegen.products import Layout
+from kina_hw.codegen.products import Layout, transposed
 from kina_hw.codegen.scope import Scope
 from kina_hw.plan.expressions import Fold
 from kina_hw.targets import Target
@@ -17,6 +18,9 @@ from kina_hw.tile import ir
 from kina_hw.tile.builder import Variable
 from kina_hw.tile.ir import Role, Scalar
 from kina_hw.tile.term import Term, Value
+
+# Loads a tile's elements of the left operand, one for each row, at the sum of two places along the depth.
+_Factors: TypeAlias = Callable[[Term, int], Iterator[Term]]
 
 _UNROLL = 4
 # At this depth a strip and a panel share the L1 cache.
@@ -29,8 +33,9 @@ class Blocking:
 
     A task multiplies `rows` of the left operand by `columns` of the right one, `depth` at a time. The right
     block is packed into panels one register tile wide, and stays in the L2 cache. The left operand is copied
-    a `strip` of rows at a time, in whichever of the two orders reads its source along memory. Sums collect in
-    a row-major block.
+    a `strip` of rows at a time, in whichever of the two orders reads its source along memory; or, `in_place`,
+    it is only listed, as the address of each row and then the offset of each step of the depth. Sums collect
+    in a row-major block.
     """
 
     scalar: Scalar
@@ -41,6 +46,7 @@ class Blocking:
     columns: int
     rows: int
     left_by_rows: bool
+    in_place: bool = False
 
     @staticmethod
     def choose(target: Target, scalar: Scalar, left_by_rows: bool, product: bool) -> Blocking:
@@ -72,7 +78,7 @@ class Blocking:
 
     @property
     def panel_stride(self) -> int:
-        return self.padded(self.depth * self.tile_columns)
+        return self.padded((self.depth + self.lanes) * self.tile_columns)
 
     @property
     def left_strides(self) -> tuple[int, int]:
@@ -88,10 +94,9 @@ class Blocking:
         """The bytes of the right block, the left strip, the staging area, the sums and the lookahead."""
         right = self.columns // self.tile_columns * self.panel_stride
         left = (self.strip + self.lanes) * self.padded(self.depth)
-        staging = self.lanes * self.padded(max(self.depth, self.columns))
-        return [count * self.size for count in (right, left, staging, self.rows * self.sums_stride)] + [
-            LIST_BYTES
-        ]
+        staging = self.lanes * self.padded(max(self.rows, self.columns))
+        counts = (right, left, staging, (self.rows + self.lanes) * self.sums_stride)
+        return [*(count * self.size for count in counts), LIST_BYTES]
 
     @property
     def panels(self) -> Layout:
@@ -110,7 +115,7 @@ def multiply(
 
     def body(parameters: list[Term]) -> None:
         left, right, sums, rows, columns, depth, accumulate, addresses = parameters
-        # Columns past the last are zero up to a whole vector, so only whole vectors are computed.
+        # Columns are packed up to a whole vector, so only whole vectors are computed.
         vectors_end = columns.round_up(blocking.lanes)
         across, down = vectors_end // blocking.tile_columns, rows // blocking.tile_rows
         tiles_end = across * blocking.tile_columns
@@ -122,49 +127,56 @@ def multiply(
                 for height in (blocking.tile_rows, 4, 2, 1):
                     stop = start + (rows - start) // height * height
                     with builder.range(start, stop, height, [cursor.place]) as row:
-                        own_left = left.offset(row * (blocking.left_strides[0] * blocking.size))
                         own_sums = sums.offset((row * blocking.sums_stride + column) * blocking.size)
-                        _tile(
-                            blocking,
-                            step,
-                            (height, vectors),
-                            (own_left, panel, own_sums),
-                            depth,
-                            accumulate,
-                            cursor,
-                        )
+                        own = _factors(blocking, left, row, height), panel, own_sums
+                        _tile(blocking, step, (height, vectors), own, depth, accumulate, cursor)
                     start = stop
 
     arguments = [*operands, *sizes, ahead.addresses]
     builder.call_shared((blocking, step), "multiply", Role.HELPER, arguments, body)
 
 
+def _factors(blocking: Blocking, left: Term, top: Term, height: int) -> _Factors:
+    scalar, size, (down, along) = blocking.scalar, blocking.size, blocking.left_strides
+    rows = [left.load(Scalar.POINTER, top + row) for row in range(height * blocking.in_place)]
+
+    def packed(k: Term, n: int) -> Iterator[Term]:
+        corner = left.offset(top * (down * size)).offset(k * (along * size))
+        return (corner.load(scalar, row * down + n * along) for row in range(height))
+
+    def listed(k: Term, n: int) -> Iterator[Term]:
+        offset = left.load(Scalar.I64, k + (blocking.strip + n))
+        if n % 2 == 0:  # Later tiles go on along the same lines of memory.
+            left.builder.emit(ir.Prefetch(), [rows[-1].offset(2 * LINE).offset(offset * size)])
+        return (row.load(scalar, offset) for row in rows)
+
+    return listed if blocking.in_place else packed
+
+
 def _tile(
     blocking: Blocking,
     step: Fold,
     shape: tuple[int, int],
-    operands: Sequence[Term],
+    operands: tuple[_Factors, Term, Term],
     depth: Term,
     accumulate: Term,
     cursor: Cursor,
 ) -> None:
     builder, scalar, lanes = depth.builder, blocking.scalar, blocking.lanes
-    (height, vectors), (left, right, sums) = shape, operands
+    (height, vectors), (factors, right, sums) = shape, operands
     places = [row * blocking.sums_stride + v * lanes for row in range(height) for v in range(vectors)]
     tile = [Variable(builder.constant(0, scalar, lanes)) for _ in places]
 
     def steps(start: Value, stop: Term, count: int) -> None:
-        row_stride, depth_stride = blocking.left_strides
         with builder.range(start, stop, count, [*tile, cursor.place]) as k:
             if count == _UNROLL:
                 cursor.step()
-            lefts = left.offset(k * (depth_stride * blocking.size))
             rights = right.offset(k * (blocking.tile_columns * blocking.size))
             for n in range(count):
                 first = n * blocking.tile_columns
                 loaded = [rights.load(scalar, first + v * lanes, lanes) for v in range(vectors)]
-                for row in range(height):
-                    factor = lefts.load(scalar, row * row_stride + n * depth_stride).splat(lanes)
+                for row, element in enumerate(factors(k, n)):
+                    factor = element.splat(lanes)
                     for total, other in zip(tile[row * vectors :], loaded, strict=False):
                         (total.value,) = Scope(builder, (factor, other), {}, {}).accumulate(
                             step, (total.value,)
@@ -185,28 +197,17 @@ def _tile(
         sums.store(total.value, place)
 
 
-def transpose_into_panel(blocking: Blocking, staging: Term, panel: Term, columns: Term, depth: Term) -> None:
-    """Packs one vector's width of columns, which are the staging area's rows. Missing columns become zero."""
-    builder, lanes, stride = staging.builder, blocking.lanes, blocking.padded(blocking.depth)
+def transpose_sums(blocking: Blocking, sums: Term, staging: Term, rows: Term) -> None:
+    """Makes one vector's width of the sums' columns the rows of the staging area."""
+    builder, lanes = sums.builder, blocking.lanes
 
     def body(parameters: list[Term]) -> None:
-        staging, panel, columns, depth = parameters
-        with builder.range(columns, lanes) as row, builder.range(0, depth, lanes) as k:
-            staging.store(builder.constant(0, blocking.scalar, lanes), row * stride + k)
-        with builder.range(0, depth, lanes) as k:
-            rows = [staging.load(blocking.scalar, k + row * stride, lanes) for row in range(lanes)]
-            for step, row_of_panel in enumerate(_transposed(rows)):
-                panel.store(row_of_panel, (k + step) * blocking.tile_columns)
+        sums, staging, rows = parameters
+        with builder.range(0, rows, lanes) as top:
+            square = [
+                sums.load(blocking.scalar, (top + n) * blocking.sums_stride, lanes) for n in range(lanes)
+            ]
+            for n, vector in enumerate(transposed(square)):
+                staging.store(vector, top + n * blocking.padded(blocking.rows))
 
-    key = (blocking.scalar, blocking.depth)
-    builder.call_shared(key, "transpose", Role.HELPER, [staging, panel, columns, depth], body)
-
-
-def _transposed(rows: list[Term]) -> list[Term]:
-    """A square transposed in registers, by exchanging each bit of the row number with that of the lane."""
-    count = len(rows)
-    for bit in (1 << n for n in range(count.bit_length() - 1)):
-        low = [count + lane - bit if lane & bit else lane for lane in range(count)]
-        high = [lane + bit for lane in low]
-        rows = [rows[n & ~bit].shuffle(high if n & bit else low, rows[n | bit]) for n in range(count)]
-    return rows
+    builder.call_shared(blocking, "transpose", Role.HELPER, [sums, staging, rows], body)

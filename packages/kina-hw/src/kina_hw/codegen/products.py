@@ -25,6 +25,7 @@ from kina_hw.plan.expressions import (
     Literal,
     Loop,
     Nest,
+    Read,
     merge_loops,
     nodes,
     rewrite,
@@ -34,10 +35,13 @@ from kina_hw.plan.steps import Kernel
 from kina_hw.tile.ir import Scalar
 from kina_hw.tile.term import Term, Value
 from kina_smt import Dim
+from kina_types.core.types import DType
 
 Interval: TypeAlias = tuple[Term, Term]
 Block: TypeAlias = tuple[Interval, Interval]
 
+# The longest stride or dilation at which windows still count as overlapping.
+_NEAR = 4
 _ONE_ROW = (Loop(f"{LOOP_PREFIX}row", Dim.of(1)),)
 
 
@@ -80,6 +84,27 @@ class Matrix:
         terms = [to, *block[0], *block[1]]
         call_part("copy", layout, Part(outside, [self.value], (self.outer, self.inner), terms), body)
 
+    def copy_transposed(self, outside: Scope, block: Block, to: Term, layout: Layout) -> None:
+        """Stores whole squares of vectors: the last row is repeated, and zeros follow the end of a run."""
+
+        def body(part: Part) -> None:
+            (value,), (outer, inner), (to, top, bottom, first, stop) = part.roots, part.nests, part.terms
+            builder, scalar = to.builder, elements.register(value.dtype)
+            lanes, size = builder.lanes(scalar), scalar.bits // 8
+            with builder.range(top, bottom, lanes) as row:
+                rows = [part.scope.coordinates(outer, (row + n).at_most(bottom - 1)) for n in range(lanes)]
+                with part.scope.runs(inner, first, stop, ()) as run:
+
+                    def square(scope: Scope, i: Term) -> None:
+                        corner = to.offset(layout.place(run.base + i - first, row - top) * size)
+                        for n, vector in enumerate(transposed([scope.inside(x).vector(value) for x in rows])):
+                            corner.store(vector, n * layout.stride)
+
+                    run.scope.vectors(inner[-1], (run.start, run.stop), lanes, 1, square)
+
+        terms = [to, *block[0], *block[1]]
+        call_part("turn", layout, Part(outside, [self.value], (self.outer, self.inner), terms), body)
+
 
 @dataclass(frozen=True, slots=True)
 class Contraction:
@@ -87,6 +112,9 @@ class Contraction:
 
     `step` is the fold with the two operands as its arguments. `right_by_rows` says that the right operand is
     best read along its columns, one row of the depth after another.
+
+    Overlapping windows would be packed many times over, so they are made the left operand, which can be read
+    where it lies. The sums are then the transpose of those of `upright`, which has the epilogue.
     """
 
     kernel: Kernel
@@ -98,6 +126,7 @@ class Contraction:
     left: Expr
     right: Matrix
     right_by_rows: bool
+    upright: Contraction | None = None
 
     @property
     def scalar(self) -> Scalar:
@@ -151,22 +180,33 @@ def find_contraction(kernel: Kernel) -> Contraction | None:
     rows, columns = (tuple(loop for loop in own if loop.name in side.free) for side in (left, right))
     if not columns or not (rows or fold.tiled):
         return None
+    batch = tuple(loop for loop in kernel.loops if loop not in own)
+    found = _contraction(kernel, fold, (batch, rows or _ONE_ROW, columns), left, right)
+    if rows and _is_windows(right, fold.loops, columns):
+        return replace(_contraction(kernel, fold, (batch, columns, rows), right, left), upright=found)
+    return found
+
+
+def _contraction(kernel: Kernel, fold: Fold, nests: Sequence[Nest], left: Expr, right: Expr) -> Contraction:
+    batch, rows, columns = nests
     by_columns = Matrix.of(right, columns, fold.loops)
-    # A depth of several loops is the short rows of a window, which no vector should follow.
-    by_rows = along_depth(right, fold.loops, columns) <= 0 or len(by_columns.inner) > 1
+    # No vector should follow the short rows of a window.
+    short = len(by_columns.inner) > 1 and costs.is_short(by_columns.inner[-1])
+    by_rows = along_depth(right, fold.loops, columns) <= 0 or short
     arguments = {left: Argument(fold.dtype, 0), right: Argument(fold.dtype, 1)}
     (step,) = rewrite([fold.body], lambda node: node, arguments)
+    matrix = Matrix.of(right, fold.loops, columns) if by_rows else by_columns
     return Contraction(
-        kernel,
-        fold,
-        Fold(fold.dtype, "sum", (), step, True),
-        tuple(loop for loop in kernel.loops if loop not in own),
-        rows or _ONE_ROW,
-        columns,
-        left,
-        Matrix.of(right, fold.loops, columns) if by_rows else by_columns,
-        by_rows,
+        kernel, fold, Fold(fold.dtype, "sum", (), step, True), batch, rows, columns, left, matrix, by_rows
     )
+
+
+def _is_windows(value: Expr, depth: Nest, columns: Nest) -> bool:
+    """Whether the value is one read, in which neighbouring columns share most of their elements."""
+    if not isinstance(value, Read) or value.position.lookups or value.dtype.bytes < DType.F32.bytes:
+        return False
+    strides = [value.position.stride(nest[-1].name) for nest in (depth, columns)]
+    return len(depth) > 1 and all(x is not None and 0 < abs(x.constant or 0) <= _NEAR for x in strides)
 
 
 def _operands(fold: Fold) -> Sequence[Expr]:
@@ -206,3 +246,13 @@ def _sweep(
                 2 if len(inner) == 1 else 1,
                 lambda inside, i: body(inside, row - top, run.base + i - first),
             )
+
+
+def transposed(rows: list[Term]) -> list[Term]:
+    """A square transposed in registers, by exchanging each bit of the row number with that of the lane."""
+    count = len(rows)
+    for bit in (1 << n for n in range(count.bit_length() - 1)):
+        low = [count + lane - bit if lane & bit else lane for lane in range(count)]
+        high = [lane + bit for lane in low]
+        rows = [rows[n & ~bit].shuffle(high if n & bit else low, rows[n | bit]) for n in range(count)]
+    return rows

@@ -32,7 +32,7 @@ _LEAST_PART = 192
 def most_rows(contraction: Contraction) -> int | None:
     """Up to how many rows this schedule is the faster; None if it cannot be used."""
     right = contraction.right
-    if not contraction.is_product or right.outer[1:] or right.inner[1:]:
+    if not contraction.is_product or contraction.upright or right.outer[1:] or right.inner[1:]:
         return None
     return _MOST_ROWS if contraction.right_by_rows else _MOST_ROWS // 4
 
