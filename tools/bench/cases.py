@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,8 @@ class Case:
     `kernels`, and `spare_megabytes` beyond the weights. `choices` are the bindings that `kina build` needs,
     and `build_seconds` its target. The peak memory may be at most that of the peer `memory_peer`.
 
+    `operations` is the least count of multiplications and additions in the case's products.
+
     A result that is a loss and its gradient is compared tensor by tensor, relative to the largest element.
     """
 
@@ -72,6 +75,7 @@ class Case:
     inputs: Callable[[], list[Any]]
     tolerance: float
     ratio: float | None = None
+    operations: int | None = None
     seconds: float | None = None
     kernels: int | None = None
     spare_megabytes: int | None = None
@@ -108,14 +112,24 @@ _smollm2_case = partial(
 _DECODING = Steps(checked=16, short=1, long=33)
 _TRAINING = Steps(checked=10, short=1, long=4, train=True)
 
+
+def _matmul_case(*sizes: int, tolerance: float) -> Case:
+    *batch, rows, depth, columns = sizes
+    return _suite_case(
+        "matmul-" + ("x".join(map(str, sizes)) if batch or len(set(sizes)) > 1 else str(rows)),
+        "batched_matmul" if batch else "matmul",
+        partial(normal, (*batch, rows, depth), (*batch, depth, columns)),
+        tolerance,
+        operations=2 * prod(sizes),
+    )
+
+
 SUITE = (
-    _suite_case("matmul-2048", "matmul", partial(normal, (2048, 2048), (2048, 2048)), 2e-3),
-    _suite_case("matmul-509x1021x769", "matmul", partial(normal, (509, 1021), (1021, 769)), 1e-3),
-    _suite_case("matmul-8x768x3072", "matmul", partial(normal, (8, 768), (768, 3072)), 1e-3),
-    _suite_case("matmul-16x256x256x256", "batched_matmul", partial(normal, *[(16, 256, 256)] * 2), 5e-4),
-    _suite_case(
-        "matmul-96x128x64x128", "batched_matmul", partial(normal, (96, 128, 64), (96, 64, 128)), 2e-4
-    ),
+    _matmul_case(2048, 2048, 2048, tolerance=2e-3),
+    _matmul_case(509, 1021, 769, tolerance=1e-3),
+    _matmul_case(8, 768, 3072, tolerance=1e-3),
+    _matmul_case(16, 256, 256, 256, tolerance=5e-4),
+    _matmul_case(96, 128, 64, 128, tolerance=2e-4),
     Case("softmax-4096x1024", "row_softmax", partial(normal, (4096, 1024)), 1e-6, ratio=1.0, kernels=1),
     Case(
         "norm-gelu-4096x768",
@@ -125,15 +139,35 @@ SUITE = (
         ratio=1.0,
         kernels=1,
     ),
-    Case("attention-12x1024x64", "causal_attention", partial(inputs.heads, 12, 1024, 64), 2e-5, ratio=0.5),
-    _suite_case("distances-2048x2048x64", "distances", partial(normal, (2048, 64), (2048, 64)), 1e-4),
-    _suite_case("conv-8x64x56x56", "convolution", partial(normal, (8, 64, 56, 56), (64, 64, 3, 3)), 1e-3),
+    Case(
+        "attention-12x1024x64",
+        "causal_attention",
+        partial(inputs.heads, 12, 1024, 64),
+        2e-5,
+        ratio=0.5,
+        operations=2 * 12 * 1024 * 1025 * 64,
+    ),
+    _suite_case(
+        "distances-2048x2048x64",
+        "distances",
+        partial(normal, (2048, 64), (2048, 64)),
+        1e-4,
+        operations=2 * 2048 * 2048 * 64,
+    ),
+    _suite_case(
+        "conv-8x64x56x56",
+        "convolution",
+        partial(normal, (8, 64, 56, 56), (64, 64, 3, 3)),
+        1e-3,
+        operations=2 * 8 * 56 * 56 * 64 * 64 * 9,
+    ),
     Case(
         "mlp-gradient",
         "mlp_gradient",
         partial(inputs.mlp, 256, 784, 1024, 10),
         1e-4,
         ratio=1.0,
+        operations=2 * 256 * 1024 * (2 * 784 + 3 * 10),
         source=GRADIENTS_SOURCE,
         memory_peer="torch",
         variant=Variant("forward pass", "mlp_loss", same_result=False, ratio=GRADIENT_RATIO),
@@ -148,6 +182,7 @@ MODELS = (
         partial(inputs.text, GPT2, 128),
         5e-3,
         ratio=0.85,
+        operations=2 * 128 * 768 * (12 * (12 * 768 + 129) + 50257),
         spare_megabytes=300,
         other_inputs=partial(inputs.text, GPT2, 77),
         source=GPT2_SOURCE,
@@ -156,7 +191,13 @@ MODELS = (
         peers=("numpy", "torch", "jax", "transformers"),
     ),
     _smollm2_case(
-        "smollm2-128", "forward", partial(inputs.text, SMOLLM2, 128), 5e-3, ratio=0.6, bf16_tolerance=4.0
+        "smollm2-128",
+        "forward",
+        partial(inputs.text, SMOLLM2, 128),
+        5e-3,
+        ratio=0.6,
+        operations=2 * 128 * 576 * (30 * (2 * 576 + 2 * 192 + 3 * 1536 + 129) + 49152),
+        bf16_tolerance=4.0,
     ),
     Case(
         "resnet18",
@@ -164,6 +205,7 @@ MODELS = (
         partial(inputs.image, 224),
         1e-3,
         ratio=1.0,
+        operations=2 * 1_814_073_344,
         source=EXAMPLES / "resnet18.kina",
         kina_function="forward",
         reference="torch",

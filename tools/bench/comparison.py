@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from . import results
+from . import peak, results
 from .cases import LIBRARY_RATIO, PEERS, Case, Variant
 from .figures import Figure, show
 from .workers import Worker, Workers
@@ -108,6 +108,12 @@ def _time_figures(case: Case, samples: Samples) -> list[Figure]:
     if fastest := min((name for name in times if name in PEERS), key=times.__getitem__, default=None):
         ratio = times["kina"] / times[fastest]
         figures.append(Figure(case.name, f"kina over {fastest}", ratio, "", case.ratio, role="ratio"))
+        if case.operations:
+            rate = peak.rate()
+            floor, note = case.operations / rate / times[fastest], f"{rate / 1e9:.0f} GFLOP/s"
+            figures.append(
+                Figure(case.name, "the same at the cores' peak rate", floor, note=note, role="floor")
+            )
     return figures
 
 

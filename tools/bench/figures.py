@@ -8,8 +8,8 @@ from typing import Literal
 class Figure:
     """It meets its target if it is at most `limit`, or with `at_least` no less.
 
-    `role` tells tables and charts what it is: a framework's time, Kina's over the fastest peer's, a figure of
-    a built library, or an error.
+    `role` tells tables and charts what it is: a framework's time, Kina's over the fastest peer's, the least
+    that this could be, a figure of a built library, or an error.
     """
 
     case: str
@@ -19,7 +19,7 @@ class Figure:
     limit: float | None = None
     note: str = ""
     at_least: bool = False
-    role: Literal["time", "ratio", "library", "error", "other"] = "other"
+    role: Literal["time", "ratio", "floor", "library", "error", "other"] = "other"
 
     @property
     def missed(self) -> bool:

@@ -39,6 +39,10 @@ class Report:
         return {figure.case: figure for figure in self.figures if figure.role == "ratio"}
 
     @property
+    def floors(self) -> dict[str, Figure]:
+        return {figure.case: figure for figure in self.figures if figure.role == "floor"}
+
+    @property
     def summary(self) -> list[Figure]:
         """Nothing, unless the whole suite was run."""
         if any(case.name not in self.ratios for case in SUITE):
@@ -46,8 +50,10 @@ class Report:
         ratios = [self.ratios[case.name] for case in SUITE]
         mean = statistics.geometric_mean(figure.value for figure in ratios)
         worst = max(ratios, key=lambda figure: figure.value)
+        floor = statistics.geometric_mean(self.floors.get(figure.case, figure).value for figure in ratios)
         return [
             Figure("suite", "geometric mean", mean, "", SUITE_MEAN_RATIO),
+            Figure("suite", "mean with every product at the peak", floor),
             Figure("suite", "worst case", worst.value, "", SUITE_WORST_RATIO, worst.case),
         ]
 

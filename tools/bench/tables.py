@@ -39,19 +39,24 @@ def _times(report: Report, cases: Sequence[Case], summary: Sequence[Figure] = ()
     ratios = [report.ratios[case.name] for case in cases if case.name in report.ratios]
     times = {(each.case, each.name): show(each.value, "s") for each in report.figures if each.role == "time"}
     names = [name for name in ("kina", *PEERS) if any((ratio.case, name) in times for ratio in ratios)]
+    floors = report.floors
+    bounded = any(ratio.case in floors for ratio in ratios)
     rows = [
         [
             f"`{ratio.case}`",
             *(times.get((ratio.case, name), "") for name in names),
             f"{ratio.value:.2f}",
+            *[f"{floors[ratio.case].value:.2f}" if ratio.case in floors else ""] * bounded,
             ratio.target,
         ]
         for ratio in ratios
     ]
     rows += [
-        [each.name.capitalize(), *[""] * len(names), f"{each.value:.2f}", each.target] for each in summary
+        [each.name.capitalize(), *[""] * len(names), f"{each.value:.2f}", *[""] * bounded, each.target]
+        for each in summary
     ]
-    return _table(["Case", *(_TITLES.get(name, name) for name in names), "Over the fastest", "Target"], rows)
+    titles = [_TITLES.get(name, name) for name in names]
+    return _table(["Case", *titles, "Over the fastest", *["Floor"] * bounded, "Target"], rows)
 
 
 def _others(report: Report, cases: Sequence[str]) -> str:
