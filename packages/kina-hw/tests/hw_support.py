@@ -51,6 +51,7 @@ class _Call(ctypes.Structure):
         ("stack_limit", _word),
         ("details", _word * 8),
         ("print", _word),
+        ("collective", _word),
         ("spread", _Spread),
     )
 
