@@ -6,12 +6,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from operator import lt
 
 from kina_ad import errors
 from kina_ad.batching.state import stride
 from kina_ad.batching.variation import everything, own_dims, promised_dims
 from kina_ad.derivatives.recomputation import defined_by, gives_facts, rewired, with_blocks
-from kina_ad.derivatives.terms import ONE, ZERO, Term, Writer, put, tensor_type
+from kina_ad.derivatives.terms import ONE, ZERO, Term, Writer, tensor_type
 from kina_ad.machine import Computation
 from kina_ad.marks import Argument, Ruled
 from kina_ad.regions import Context, Region
@@ -117,6 +118,8 @@ class _Parts:
         self._writer, self._op = writer, op
         self._parameters: dict[Value, Value] = {}
         self._stacks: dict[object, Value] = {}
+        # The tensors whose every element is the group's index.
+        self._indices: set[Value] = set()
         every = list(everything(op.body.statements))
         blocks = [op.body, *(block for each in every for block in blocks_of(each.op))]
         self._own = {*defined_by(every), *(value for block in blocks for value in block.parameters)}
@@ -131,7 +134,7 @@ class _Parts:
                 self._writer.add(statement)
                 self._own.difference_update(statement.results)
             else:
-                kept += self._rewritten(statement if learned else self._narrowed(statement))
+                kept.append(self._rewritten(statement))
         body = Block((*op.body.parameters, *self._parameters.values()), tuple(kept), op.body.results)
         shares: list[ops.Share] = ["group"] * len(self._parameters)
         return replace(op, takes=(*op.takes, *shares), body=body), list(self._parameters)
@@ -145,47 +148,34 @@ class _Parts:
             and free_dims(Block((), (statement,), ())).isdisjoint((self._op.index, self._op.count))
         )
 
-    def _axis(self, statement: Statement) -> int | None:
-        """The axis on which a slice of an outer tensor takes just this group's position."""
-        if not isinstance(op := statement.op, ops.Slice) or statement.operands[0] in self._own:
-            return None
-        whole, part = (tensor_type(each).dims for each in (*statement.operands, *statement.results))
-        wanted = (Dim.var(self._op.index), self._op.groups, ONE)
-        found = zip(op.starts, whole, part, strict=True)
-        return next((axis for axis, each in enumerate(found) if each == wanted), None)
-
-    def _narrowed(self, statement: Statement) -> Statement:
-        """`weights[layer, e]` as `weights[layer][e]`, so that its gradient is no larger than it need be."""
-        if (axis := self._axis(statement)) is None:
-            return statement
-        op, (result,) = statement.op, statement.results
-        assert isinstance(op, ops.Slice)
-        type_ = TensorType(tensor_type(result).element, put(tensor_type(result).dims, axis, self._op.groups))
-        every = Value(result.name, type_)
-        shared = replace(
-            statement, op=ops.Slice(put(op.starts, axis, ZERO), put(op.steps, axis, ONE)), results=(every,)
+    def _looked_up(self, statement: Statement) -> Statement | None:
+        """A `Gather` from an outer tensor at the group's own position, as one from the group's part of it."""
+        op, (table, *indices) = statement.op, statement.operands
+        assert isinstance(op, ops.Gather)
+        whole = self._writer.term(table)
+        by_axis = dict(zip((n for n, axis in enumerate(op.axes) if axis is None), indices, strict=True))
+        own = (
+            n for n, each in by_axis.items() if each in self._indices and whole.shape[n] == self._op.groups
         )
-        if type_ == statement.operands[0].type or not self._is_shared(shared):
-            return statement
-        self._writer.add(shared)
-        own = ops.Slice(*self._writer.term(every).along(axis, Dim.var(self._op.index)))
-        return replace(statement, op=own, operands=(every,))
+        if table in self._own or (axis := next(own, None)) is None:
+            return None
+        del by_axis[axis]
+        others = [n for n in range(len(whole.shape)) if n != axis]
+        axes = tuple(op.axes[n] for n in others)
+        if not by_axis and not all(map(lt, axes, axes[1:])):
+            return None
+        part = self._parameter((table, axis), lambda: whole.transpose([axis, *others]) if axis else whole)
+        rest = ops.Gather(axes) if by_axis else ops.Broadcast(axes)
+        return replace(statement, op=rest, operands=(part, *by_axis.values()))
 
-    def _rewritten(self, statement: Statement) -> list[Statement]:
-        op, operands, writer = statement.op, statement.operands, self._writer
-        if (axis := self._axis(statement)) is not None:
-            assert isinstance(op, ops.Slice)
-            whole = writer.term(operands[0])
-            order = [axis, *(other for other in range(len(whole.shape)) if other != axis)]
-            parameter = self._parameter((operands, axis), lambda: whole.transpose(order) if axis else whole)
-            slab = Value(
-                parameter.name, TensorType(tensor_type(parameter).element, put(whole.shape, axis, ONE))
-            )
-            rest = ops.Slice(put(op.starts, axis, ZERO), put(op.steps, axis, ONE))
-            return [
-                Statement(ops.Reshape(), (parameter,), (slab,), statement.span),
-                replace(statement, op=rest, operands=(slab,)),
-            ]
+    def _rewritten(self, statement: Statement) -> Statement:
+        op, operands = statement.op, statement.operands
+        if op == ops.Size(Dim.var(self._op.index)) or (
+            isinstance(op, ops.Broadcast) and operands[0] in self._indices
+        ):
+            self._indices.update(statement.results)
+        if isinstance(op, ops.Gather) and (found := self._looked_up(statement)):
+            return found
         if (
             op == ops.Pick(Dim.var(self._op.index))
             and self._own.isdisjoint(operands)
@@ -194,14 +184,12 @@ class _Parts:
             parameter = self._parameter(
                 operands, lambda: self._stacked(operands, tensor_type(statement.results[0]))
             )
-            return [replace(statement, op=ops.Reshape(), operands=(parameter,))]
+            return replace(statement, op=ops.Reshape(), operands=(parameter,))
 
         def block(inner: Block) -> Block:
-            return replace(
-                inner, statements=tuple(new for old in inner.statements for new in self._rewritten(old))
-            )
+            return replace(inner, statements=tuple(map(self._rewritten, inner.statements)))
 
-        return [with_blocks(statement, block)]
+        return with_blocks(statement, block)
 
     def _stacked(self, items: Sequence[Value], item: TensorType) -> Term:
         rows = [self._writer.term(each).reshape([ONE, *item.dims]) for each in items]

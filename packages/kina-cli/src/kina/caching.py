@@ -24,6 +24,7 @@ _PACKAGES = (
     "kina_mlir",
     "kina_runtime",
     "kina_smt",
+    "kina_sparse",
     "kina_syntax",
     "kina_types",
 )

@@ -13,6 +13,9 @@ from kina.program import Program
 from kina_hw import jit
 from kina_mlir.toolchain import ToolchainError
 from kina_syntax import Diagnostic
+from kina_types.core.ir import Module
+from kina_types.core.ops import Grouped
+from kina_types.core.walk import nested
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,17 @@ class Pass:
     run: Callable[[Job, Any], object]
 
 
+def _ungrouped(module: Module) -> Module:
+    """Routing as loops. It comes last, as the interpreter and sharding both want to see the groups."""
+    if not any(
+        isinstance(each.op, Grouped) for function in module.functions for each in nested(function.body)
+    ):
+        return module
+    from kina_sparse import grouped
+
+    return grouped.lower(module)
+
+
 _STAGE = Pass(
     "stage",
     "running closures, structs and lists away",
@@ -79,7 +93,7 @@ _STAGE = Pass(
 _LOWER = Pass(
     "lower",
     "fusing, planning memory and tiling",
-    lambda job, staged: kina_hw.lower(staged.module, job.target, job.profiled),
+    lambda job, staged: kina_hw.lower(_ungrouped(staged.module), job.target, job.profiled),
 )
 
 PASSES = (
@@ -106,7 +120,7 @@ def _compile_tuned(job: Job, text: str) -> bytes:
 def _linalg(job: Job, staged: kina_ad.Staged) -> object:
     from kina_mlir import linalg
 
-    return linalg.emit(staged.module)
+    return linalg.emit(_ungrouped(staged.module))
 
 
 def _compile_linalg(job: Job, emitted: Any) -> bytes:

@@ -38,7 +38,7 @@ def _rows_first(op: ops.Grouped, value: Value) -> list[int] | None:
 def residuals(
     writer: Writer, statement: Statement, body: Sequence[Statement], evident: Callable[..., bool]
 ) -> Iterator[tuple[Value, Value, ops.Share, Value]]:
-    """Each value of the body that is worth keeping, as the body gives it, how, and the result that holds it."""
+    """Each value that is worth keeping, what the body gives for it and how, and the result that holds it."""
     op = statement.op
     assert isinstance(op, ops.Grouped)
     inner = {op.index, op.count, *(name for each in body for name in each.binds)}

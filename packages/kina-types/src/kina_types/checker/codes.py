@@ -59,3 +59,9 @@ class Code(StrEnum):
     NOT_DIFFERENTIABLE = "K3210"
     NOT_FUNCTION = "K3220"
     NOT_BATCHED = "K3230"
+
+    ROUTED_ROWS = "K5500"
+    GATES = "K5510"
+    TOP = "K5520"
+    EXPERTS = "K5530"
+    EXPERT_RESULT = "K5540"

@@ -19,6 +19,7 @@ from kina_types.checker import (
     inference,
     library,
     nodes,
+    routing,
     statements,
     type_forms,
 )
@@ -151,6 +152,8 @@ def _elaborate(scope: Scope, node: ast.Expr, expected: Expected | None) -> Term:
             return closures.define(scope, node, expected)
         case ast.Handle():
             return handlers.handle(scope, node, expected)
+        case ast.Route():
+            return routing.route(scope, node)
         case ast.String(value):
             return Text(value)
         case ast.NoneLiteral():

@@ -109,7 +109,7 @@ class Concat:
 
 @dataclass(frozen=True, slots=True)
 class Blank:
-    """Room for a tensor of numbers whose elements are all written before any is read. They are unspecified."""
+    """Room for a tensor whose elements are all written before any is read. They are unspecified."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -247,7 +247,7 @@ Share: TypeAlias = Literal["row", "group", "total"]
 class Grouped:
     """`(assignment, operands...)`: runs body for each of the `groups` that the assignment gives a row to.
 
-    The assignment is an `Index[groups][*R]`. In the body, `index` is the group and `count` its number of rows.
+    The assignment is an `Index[groups][*R]`. In the body, `index` is the group and `count` its size.
     `takes` and `gives` say what the body has of each further operand and of each result:
 
     - "row": `[count, *s]` of `[*R, *s]`, the group's rows in row-major order;

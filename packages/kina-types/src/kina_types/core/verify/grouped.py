@@ -9,7 +9,7 @@ from kina_types.core import ops
 from kina_types.core.display import show
 from kina_types.core.facts import in_range
 from kina_types.core.ir import Block
-from kina_types.core.types import Index, Shape, TensorType, Type
+from kina_types.core.types import DType, Index, Shape, TensorType, Type
 from kina_types.core.verify.scope import Scope, count, need
 
 
@@ -27,7 +27,8 @@ def grouped(
     scope.argument(op.groups)
     assignment, *inputs = operands
     scope.subelement(assignment.element, Index(op.groups))
-    for result in results:
+    for result, share in zip(results, op.gives, strict=True):
+        need(share != "total" or result.element is not DType.BOOL, "a total is of numbers")
         need(not isinstance(result.element, Index), f"{show(result)} may have no zero")
 
     def inside(type_: TensorType, share: ops.Share) -> TensorType:
