@@ -22,7 +22,7 @@ def forms(text):
 def test_the_stored_file_of_version_1_is_read_and_has_every_operation():
     module = verified(FIXTURE)
     used = {type(statement.op) for function in module.functions for statement in nested(function.body)}
-    assert used == set(get_args(ops.Op))
+    assert used == set(get_args(ops.Op)) - {ops.Loops}
 
 
 def test_what_is_written_reads_back_as_itself():

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 
-from kina_hw.codegen import collectives, kernels, sorting, tasks
+from kina_hw.codegen import collectives, kernels, nests, sorting, tasks
 from kina_hw.codegen.dimensions import Dimensions
 from kina_hw.codegen.scope import Scope
 from kina_hw.numerics import elements
@@ -204,6 +204,8 @@ class Host:
             case ops.AsIndex():
                 self._check_indices(statement.results[0], operands[0])
                 return operands
+            case ops.Loops():
+                return self._loops(statement, statement.op, operands)
             case ops.Positions():
                 return self._positions(shape(statement.operands[0])[0], operands[0])
             case ops.Sort():
@@ -319,6 +321,22 @@ class Host:
             index = indices.load(Scalar.I64, i) if is_buffer(result) else indices
             message = "as_index failed: {0} is not in 0..{1}"
             self._fail_if((index < 0) | (index >= bound), "K7120", message, index, bound)
+
+    def _loops(self, statement: core.Statement, op: ops.Loops, operands: list[Term]) -> list[Term]:
+        value = self.dims.value
+        results = [self._allocate(value(byte_size(result))) for result in statement.results]
+        shares = [nests.share(_count(type_.dims)) for type_ in op.scratch]
+        scratch = []
+        for type_, share in zip(op.scratch, shares, strict=True):
+            size = self.dims.multiply(tasks.thread_count(self.call), value(share * type_.dtype.bytes))
+            scratch.append(self._allocate(size))
+            nests.clear(scratch[-1], size)
+        counts = [value(_count(shape(operand))) for operand in statement.operands]
+        spaces = {"operand": operands, "result": results, "scratch": scratch}
+        nests.emit_nest(op, self.call, spaces, {"operand": counts, "scratch": list(map(value, shares))})
+        for block in scratch:
+            self._release(block)
+        return results
 
     def _positions(self, length: Dim, mask: Term) -> list[Term]:
         positions, count = (

@@ -50,8 +50,8 @@ def _site(step: steps.Step) -> Site | None:
             return Site("copy", span)
         case steps.Perform(statement) if isinstance(statement.op, ops.Sort):
             return Site("sort", statement.span)
-        case steps.Perform(statement) if isinstance(statement.op, ops.Collective):
-            return Site(statement.op.kind.replace("_", "-"), statement.span)
+        case steps.Perform(statement) if isinstance(statement.op, ops.Loops):
+            return Site("sparse", statement.span)
         case steps.Launch(kernel, span=span, folds=()):
             return Site(_kind(kernel), span)
         case steps.Launch(kernel, folds=folds):

@@ -10,8 +10,9 @@ from typing import Literal, TypeAlias
 
 from kina_smt import Dim, Fact
 from kina_types.core.ir import Block
+from kina_types.core.nests import Step
 from kina_types.core.refinements import Format, Layout, Structure
-from kina_types.core.types import Argument, EffectType
+from kina_types.core.types import Argument, EffectType, TensorType
 
 Number: TypeAlias = bool | int | float
 
@@ -345,6 +346,20 @@ Annotation: TypeAlias = Placed | Stored | Structured
 Refinement: TypeAlias = Annotation | Convert | Keep | Like
 
 
+# What sparse tensors compile to.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Loops:
+    """Runs a loop nest, which reads the operands and writes every element of the results.
+
+    Each thread has its own `scratch`, which starts as zeros. No source program or `.kir` file can hold one.
+    """
+
+    body: tuple[Step, ...]
+    scratch: tuple[TensorType, ...] = ()
+
+
 # What staging runs away.
 
 
@@ -515,6 +530,6 @@ FlatOp: TypeAlias = (
 Transformation: TypeAlias = Vjp | Jvp | StopGradient | Vmap | Checkpoint | CustomVjp | CustomJvp
 Op: TypeAlias = (
     FlatOp | Annotated | Build | Part | WithPart | Leafwise | Lambda | Apply | NewCell | Load | Store
-    | Perform | Handle | Resume | Transformation
+    | Perform | Handle | Resume | Transformation | Loops
 )
 # fmt: on

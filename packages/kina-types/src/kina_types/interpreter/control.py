@@ -22,6 +22,7 @@ from kina_types.core.walk import used_values
 from kina_types.interpreter.elements import Array, storage
 from kina_types.interpreter.failure import Failure
 from kina_types.interpreter.grouped import Groups
+from kina_types.interpreter.nests import run_nest
 from kina_types.interpreter.printing import line
 from kina_types.interpreter.tensors import compute
 
@@ -168,6 +169,8 @@ class _Interpreter:
                 return [operands[place.evaluate(dims)]], []
             case ops.Measure():
                 return [], [max(0, int(operands[0]))]
+            case ops.Loops() as op:
+                return run_nest(op, operands, list(map(_tensor, statement.results)), dims), []
             case ops.Positions():
                 positions = np.flatnonzero(operands[0]).astype(np.int64, copy=False)
                 return [positions], [len(positions)]

@@ -16,6 +16,8 @@ INTEGER = re.compile(r"-?[0-9]+")
 NOTHING = "_"
 # A value's label is its name, then this and a number if the name alone would not do.
 SUFFIX = "#"
+# The one operation that is written and never read, since nothing could check its positions.
+LOOPS = "loops"
 
 ATOMS: Mapping[str, type[Quotient | Remainder | Minimum | Maximum]] = {
     "//": Quotient,

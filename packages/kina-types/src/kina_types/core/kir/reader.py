@@ -13,7 +13,7 @@ from kina_syntax.stack import deep_stack
 from kina_types.core import ops
 from kina_types.core.ir import Block, Effect, Function, Generic, Kind, Module, Operation, Statement, Value
 from kina_types.core.kir import terms
-from kina_types.core.kir.grammar import OPERATIONS, SUFFIX, VERSION, Field, attribute_count
+from kina_types.core.kir.grammar import LOOPS, OPERATIONS, SUFFIX, VERSION, Field, attribute_count
 from kina_types.core.kir.terms import Malformed, each, expected, optional, split, word
 from kina_types.core.refinements import Allowance, Mesh
 from kina_types.core.types import (
@@ -202,6 +202,11 @@ class _Reader:
         head, items = split(operation)
         if head is None:
             raise expected("an operation, such as (map add x y)", operation)
+        if head == LOOPS:
+            help = "give the program from before its sparse tensors were lowered"
+            raise Malformed(
+                "`loops` is only for reading: its positions are not checked", operation.span, help=help
+            )
         if head not in OPERATIONS:
             raise Malformed(
                 f"there is no operation `{head}`", operation.span, help=f"use {', '.join(OPERATIONS)}"

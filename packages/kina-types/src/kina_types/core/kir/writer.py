@@ -17,6 +17,7 @@ from kina_types.core.ir import Block, Effect, Function, Generic, Kind, Module, O
 from kina_types.core.kir.grammar import (
     ATOMS,
     INTEGER,
+    LOOPS,
     NOTHING,
     OPERATIONS,
     SUFFIX,
@@ -24,6 +25,7 @@ from kina_types.core.kir.grammar import (
     Field,
     attribute_count,
 )
+from kina_types.core.nests import lines
 from kina_types.core.refinements import Format, Layout, Level, Structure
 from kina_types.core.types import (
     Argument,
@@ -138,8 +140,11 @@ class _Writer:
         ]
 
     def _statement(self, statement: Statement) -> SExpr:
-        name, sorts = _OPERATIONS[type(statement.op)]
         results = _list(map(self._declaration, statement.results))
+        if isinstance(statement.op, ops.Loops):
+            text = _list(map(String, lines(statement.op.body)))
+            return _form("let", results, _form(LOOPS, *map(self._value, statement.operands), text))
+        name, sorts = _OPERATIONS[type(statement.op)]
         forms = self._fields(statement.op)
         allowed = statement.communicates
         attributes = attribute_count(sorts)

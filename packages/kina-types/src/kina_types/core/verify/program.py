@@ -19,6 +19,7 @@ from kina_types.core.types import DType, FunctionType, Index, TensorType, Type
 from kina_types.core.verify import effects, refinements, structures, tensors
 from kina_types.core.verify.collectives import collective
 from kina_types.core.verify.grouped import grouped
+from kina_types.core.verify.nests import loops
 from kina_types.core.verify.scope import MISNAMED, NOT_FLAT, UNDECIDED, Rejected, Scope, count, need
 from kina_types.core.walk import nested
 
@@ -120,7 +121,11 @@ class _Verifier:
             _all_tensors([*(each.type for each in function.body.parameters), *function.result_types])
             for statement in nested(function.body):
                 op = statement.op
-                need(isinstance(op, ops.FlatOp), f"{type(op).__name__} is not a flat operation", NOT_FLAT)
+                need(
+                    isinstance(op, ops.FlatOp | ops.Loops),
+                    f"{type(op).__name__} is not a flat operation",
+                    NOT_FLAT,
+                )
                 _all_tensors([each.type for each in statement.results])
                 names += (*statement.binds, *([op.index] if isinstance(op, ops.For) else []))
                 names += (op.index, op.count) if isinstance(op, ops.Grouped) else ()
@@ -220,6 +225,8 @@ class _Verifier:
                     [],
                     [Compare("<", found, element.bound)] if isinstance(element, Index) else [],
                 )
+            case ops.Loops():
+                loops(scope, op, [_tensor(each.type) for each in operands], list(map(_tensor, types)))
             case ops.Collective():
                 collective(scope, op, [_tensor(each.type) for each in operands], list(map(_tensor, types)))
             case ops.Call():
