@@ -89,7 +89,7 @@ def _count(scope: Scope, top: Operand | None, gates: Operand, groups: Dim) -> Di
 
 
 def _experts(scope: Scope, experts: Operand, row: TensorType, groups: Dim) -> tuple[ops.Grouped, TensorType]:
-    """Checks the experts on any number of rows. Gives the operation, and the type of one row of its result."""
+    """Checks the experts on any number of rows. Gives the operation, and the type of a row of its result."""
     help = "write `fn(e, rows) { ... }`, where `e` is the expert and `rows` are those that it is given"
     if not calls.is_callable(experts.term):
         scope.at(experts.span).refuse(

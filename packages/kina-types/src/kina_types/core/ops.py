@@ -323,7 +323,7 @@ class Like:
 
 # In the program of one device of a mesh.
 
-Exchange: TypeAlias = Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all"]
+Exchange: TypeAlias = Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "exchange"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -333,6 +333,9 @@ class Collective:
     There is a result for each operand, and `cut` and `joined` name an axis of each. `all_reduce` combines
     the devices' tensors, and `reduce_scatter` gives device r block r of that along `cut`. `all_gather`
     concatenates them along `joined`, and `all_to_all` gives device r block r of that along `cut`.
+
+    `exchange` is a ragged all-to-all, `(rows, send, receive) -> rows`. The next `send[p]` rows go to device
+    p, and the next `receive[p]` rows of the result come from it. It fails if the counts do not agree.
     """
 
     kind: Exchange

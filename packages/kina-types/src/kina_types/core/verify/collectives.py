@@ -18,7 +18,7 @@ def collective(
 ) -> None:
     """T-Collective."""
     need(operands, "a collective has an operand")
-    count(results, len(operands), "results")
+    count(results, 1 if op.kind == "exchange" else len(operands), "results")
     need(op.mesh and len(set(op.mesh)) == len(op.mesh), "the mesh axes must be distinct, and at least one")
     for axis in op.mesh:
         need(axis.variable is not None, f"{axis} is not the name of a mesh axis")
@@ -28,6 +28,14 @@ def collective(
     count(op.joined, len(operands) if joins else 0, "axes to join")
     need(op.combine not in ("argmax", "argmin"), f"a collective cannot combine by {op.combine}")
     devices = size(op.mesh)
+    if op.kind == "exchange":
+        count(operands, 3, "operands")
+        (rows, *counts), (result,) = operands, results
+        for each in counts:
+            scope.subtype(each, TensorType(DType.I64, (devices,)))
+        extent_of(rows.shape, 0)
+        scope.subtype(TensorType(rows.element, (extent_of(result.shape, 0), *rows.shape[1:])), result)
+        return
     for position, (operand, result) in enumerate(zip(operands, results, strict=True)):
         if joins:
             scope.subelement(operand.element, result.element)
