@@ -30,6 +30,9 @@ MAY_REACH = {
 # The modules that need an extra: nothing else in their package may import them.
 EXTRAS = {"kina_types.interpreter": ("kina-types", "interpreter")}
 
+# What only `kina_runtime.devices.mpi` loads, on first use. No package requires it, and mpi4py needs the other.
+MPI = {"mpi4py", "mpich"}
+
 # The distributions whose names are not their modules'.
 DISTRIBUTIONS = {"kina": "kina-cli", "rattler": "py-rattler", "z3": "z3-solver"}
 
@@ -72,7 +75,7 @@ def import_graph():
                 for module in imported_modules(file.read_text(encoding="utf-8"), parts[:-1])
                 if module.partition(".")[0] not in sys.stdlib_module_names
             )
-    return {owner: imports - {owner} for owner, imports in graph.items()}
+    return {owner: imports - {owner} - MPI for owner, imports in graph.items()}
 
 
 def reachable(graph, start):
@@ -102,7 +105,8 @@ def project(package):
 
 def requirements(package):
     extras = project(package).get("optional-dependencies", {})
-    return [*project(package)["dependencies"], *(item for extra in extras.values() for item in extra)]
+    listed = [*project(package)["dependencies"], *(item for extra in extras.values() for item in extra)]
+    return [item for item in listed if not names([item]) & MPI]
 
 
 def test_every_way_to_import_is_seen():
@@ -138,7 +142,21 @@ def test_pyproject_lists_what_is_imported(package):
     implied = {without_extra(name) for name in graph[package] if "[" in name}
     assert names(project(package)["dependencies"]) == graph[package] - implied
     for extra, listed in project(package).get("optional-dependencies", {}).items():
-        assert names(listed) == graph[f"{package}[{extra}]"] - graph[package] - {package}
+        needed = MPI if extra == "mpi" else graph[f"{package}[{extra}]"] - graph[package] - {package}
+        assert names(listed) == needed
+
+
+def test_only_its_own_package_imports_mpi():
+    files = [
+        file
+        for file in ROOT.glob("packages/*/src/**/*.py")
+        if "import mpi4py" in (text := file.read_text("utf-8")) or "from mpi4py" in text
+    ]
+    assert {file.parent.parts[-3:] for file in files} == {("kina_runtime", "devices", "mpi")}
+    assert (
+        pyproject(ROOT)["project"]["optional-dependencies"]["mpi"]
+        == project("kina-runtime")["optional-dependencies"]["mpi"]
+    )
 
 
 @pytest.mark.parametrize("package", PACKAGES)

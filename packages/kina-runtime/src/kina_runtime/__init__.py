@@ -1,6 +1,7 @@
 """Runs compiled Kina functions, and reads and writes their data. It needs no compiler."""
 
 from kina_runtime import signature
+from kina_runtime.devices.shards import Shard
 from kina_runtime.elements import ELEMENTS, element_of
 from kina_runtime.errors import ArgumentError, DataError, LibraryError, RunError
 from kina_runtime.files import read, write
@@ -19,6 +20,7 @@ __all__ = [
     "LibraryError",
     "Memory",
     "RunError",
+    "Shard",
     "as_array",
     "element_of",
     "load",

@@ -54,3 +54,11 @@ class RunError(_Error, RuntimeError):
     def __str__(self) -> str:
         place = f" (at {self.file}:{self.line}:{self.column})" if self.line else ""
         return super().__str__() + place
+
+
+def report(error: ArgumentError | DataError | RunError) -> str:
+    """The error as a command prints it."""
+    placed = (
+        isinstance(error, RunError) and error.line and f"\n  --> {error.file}:{error.line}:{error.column}"
+    )
+    return f"error[{error.code}]: {error.message}{placed or ''}"

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
-import shutil
+import stat
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
+from kina_runtime.devices.shards import Job, Shard, Stream
 from kina_runtime.elements import Array
 from kina_runtime.errors import DataError
 from kina_runtime.files import numpy_formats, safetensors_format
@@ -24,7 +26,7 @@ _READERS: dict[str, Callable[[BinaryIO, int], Array | dict[str, Array]]] = {
     ".npz": numpy_formats.read_npz,
     ".safetensors": safetensors_format.read,
 }
-_WRITERS: dict[str, Callable[[BinaryIO, dict[str, Array]], None]] = {
+_WRITERS: dict[str, Callable[[BinaryIO, dict[str, Array | Stream]], None]] = {
     ".npy": numpy_formats.write_npy,
     ".npz": numpy_formats.write_npz,
     ".safetensors": safetensors_format.write,
@@ -43,13 +45,14 @@ _IMPOSTORS = {
 }
 
 
-def read(path: str | os.PathLike[str]) -> Any:
+def read(path: str | os.PathLike[str], *, mapped: bool = False) -> Any:
     """An array from .npy, and otherwise a dict of arrays under the file's own keys.
 
-    The arrays of a .safetensors file are read-only views of the mapped file. Raises DataError.
+    The arrays of a .safetensors file are read-only views of the mapped file, and with `mapped` so is that
+    of a .npy file. Raises DataError.
     """
     with _explained("read", path):
-        reader = _for_suffix(_READERS, path)
+        reader = _for_suffix(_READERS | ({".npy": numpy_formats.map_npy} if mapped else {}), path)
         with Path(path).open("rb") as file:
             size = os.fstat(file.fileno()).st_size
             if size == 0:
@@ -65,17 +68,35 @@ def read(path: str | os.PathLike[str]) -> Any:
 def write(path: str | os.PathLike[str], tree: object) -> None:
     """Stores a tensor, or any nest of dicts, lists and tuples of them, under dotted keys.
 
-    A tensor alone has the key "result". The file is replaced whole or not at all. Raises DataError.
+    A tensor alone has the key "result". The file is replaced whole or not at all. If there are Shards,
+    every rank must make the call, and the first writes. Raises DataError.
     """
+    _write(path, tree, None)
+
+
+def write_once(path: str | os.PathLike[str], tree: object, job: Job) -> None:
+    """As `write`, by the first rank of a job, whether or not any tensor is split."""
+    _write(path, tree, job)
+
+
+def _write(path: str | os.PathLike[str], tree: object, job: Job | None) -> None:
     with _explained("write", path):
         writer = _for_suffix(_WRITERS, path)
-        arrays: dict[str, Array] = {}
+        arrays: dict[str, Array | Shard] = {}
         for key, array in _flatten(tree, ()):
             if key in arrays:
                 raise ValueError(f"two tensors would have the key `{key}`")
             arrays[key] = array
-        with replacing(path) as file:
-            writer(file, arrays)
+
+    def store(tensors: dict[str, Array | Stream]) -> None:
+        with _explained("write", path), replacing(path) as file:
+            writer(file, tensors)
+
+    whole: dict[str, Array | Stream] = {key: x for key, x in arrays.items() if not isinstance(x, Shard)}
+    if job := job or next((x.job for x in arrays.values() if isinstance(x, Shard)), None):
+        job.save(arrays, store)
+    else:
+        store(whole)
 
 
 @contextmanager
@@ -103,14 +124,14 @@ def _refuse_impostor(start: bytes, suffix: str) -> None:
             raise ValueError(f"it is not a {suffix} file; it looks like {description}")
 
 
-def _flatten(tree: object, path: tuple[str, ...]) -> Iterator[tuple[str, Array]]:
+def _flatten(tree: object, path: tuple[str, ...]) -> Iterator[tuple[str, Array | Shard]]:
     if isinstance(tree, Mapping | list | tuple):
         for name, member in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
             yield from _flatten(member, (*path, str(name)))
         return
     key = ".".join(path) if path else "result"
     try:
-        array = to_array(tree)
+        array = tree if isinstance(tree, Shard) else to_array(tree)
     except Unfit as unfit:
         raise ValueError(f"`{key}` must be a tensor, and is {unfit}") from None
     yield key, array
@@ -123,9 +144,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     # Beside the target, since a rename is atomic only within one file system.
     temporary = target.with_name(f".kina-{os.urandom(8).hex()}.tmp")
     try:
-        with temporary.open("xb") as file:
+        with _nameless(temporary) as file:
             with suppress(OSError):
-                shutil.copymode(target, temporary)
+                os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -133,3 +154,17 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+@contextmanager
+def _nameless(path: Path) -> Iterator[BinaryIO]:
+    """A new file that, where the system can, has no name until the block ends: a kill then leaves nothing."""
+    descriptor = None
+    if sys.platform == "linux" and Path("/proc/self/fd").is_dir():
+        with suppress(OSError):
+            descriptor = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    with path.open("xb") if descriptor is None else os.fdopen(descriptor, "wb") as file:
+        yield file
+        if descriptor is not None:
+            # The path is absolute, so `src_dir_fd` serves only to make Python follow the link.
+            os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)

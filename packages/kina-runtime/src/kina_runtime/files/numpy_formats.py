@@ -11,13 +11,30 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
+from kina_runtime.devices.shards import Stream
 from kina_runtime.elements import ELEMENTS, Array
+from kina_runtime.mapping import mapped
 
 _RAW_PAIR = np.dtype("V2")
 
 
 def read_npy(file: IO[bytes], size: int) -> Array:
-    shape, dtype = _read_header(file)
+    _check(file, size)
+    file.seek(0)
+    return _named(npy.read_array(file, allow_pickle=False))
+
+
+def map_npy(file: IO[bytes], size: int) -> Array:
+    shape, by_columns, dtype = _check(file, size)
+    return _named(np.ndarray(shape, dtype, mapped(file), file.tell(), order="F" if by_columns else "C"))
+
+
+def _named(array: Array) -> Array:
+    return array.view(ELEMENTS["bf16"]) if array.dtype == _RAW_PAIR else array
+
+
+def _check(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    shape, by_columns, dtype = _read_header(file)
     if dtype.hasobject:
         raise ValueError("it holds pickled Python objects, and those are never loaded")
     # Checked first, so that a damaged header cannot ask for any amount of memory.
@@ -26,23 +43,23 @@ def read_npy(file: IO[bytes], size: int) -> Array:
         raise ValueError(
             f"it is truncated: {dtype}{list(shape)} needs {needed} bytes, and there are {present}"
         )
-    file.seek(0)
-    array: Array = npy.read_array(file, allow_pickle=False)
-    return array.view(ELEMENTS["bf16"]) if dtype == _RAW_PAIR else array
+    return shape, by_columns, dtype
 
 
-def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
+def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     if not npy.MAGIC_PREFIX.startswith(file.read(len(npy.MAGIC_PREFIX))):
         raise ValueError("it does not start as a .npy file does")
     file.seek(0)
     try:
         major, _ = npy.read_magic(file)
-        shape, _, dtype = (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(file)
+        shape, by_columns, dtype = (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(
+            file
+        )
     except (ValueError, SyntaxError, TokenError, TypeError, IndexError) as error:
         raise ValueError(f"its header is truncated or malformed ({error})") from None
     if not all(0 <= extent < 2**63 for extent in shape):
         raise ValueError(f"its header has the impossible shape {shape}")
-    return shape, dtype
+    return shape, by_columns, dtype
 
 
 def read_npz(file: IO[bytes], size: int) -> dict[str, Array]:
@@ -64,17 +81,27 @@ def _read_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Array:
             raise ValueError(f"in `{entry.filename}`, {error}") from None
 
 
-def write_npy(file: IO[bytes], arrays: dict[str, Array]) -> None:
+def write_npy(file: IO[bytes], arrays: dict[str, Array | Stream]) -> None:
     if len(arrays) != 1:
         raise ValueError(
             f"a .npy file holds one tensor, and there are {len(arrays)}; use .npz or .safetensors"
         )
     [array] = arrays.values()
-    npy.write_array(file, array, allow_pickle=False)
+    _write_array(file, array)
 
 
-def write_npz(file: IO[bytes], arrays: dict[str, Array]) -> None:
+def _write_array(file: IO[bytes], array: Array | Stream) -> None:
+    if not isinstance(array, Stream):
+        npy.write_array(file, array, allow_pickle=False)
+        return
+    header = {"descr": npy.dtype_to_descr(array.dtype), "fortran_order": False, "shape": array.shape}
+    npy.write_array_header_1_0(file, header)
+    for run in array.runs():
+        file.write(run.reshape(-1).view(np.uint8).data)
+
+
+def write_npz(file: IO[bytes], arrays: dict[str, Array | Stream]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         for key, array in arrays.items():
             with archive.open(f"{key}.npy", "w", force_zip64=True) as entry:
-                npy.write_array(entry, array, allow_pickle=False)
+                _write_array(entry, array)

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import json
 import math
-import mmap
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from kina_runtime.devices.shards import Stream
 from kina_runtime.elements import NUMPY_NAMES, Array, dtype_named
+from kina_runtime.mapping import mapped
 
 # Beyond Kina's own types, these let a checkpoint have spare tensors, and indices of any width.
 _NUMPY_NAMES = {
@@ -46,8 +47,7 @@ def read(file: BinaryIO, size: int) -> dict[str, Array]:
     entries = [_entry(key, record) for key, record in _read_header(file, size).items() if key != _METADATA]
     start = file.tell()
     _check_extents(entries, size - start)
-    mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    data = np.frombuffer(mapped, np.uint8)[start:]
+    data = mapped(file)[start:]
     return {
         entry.key: data[entry.begin : entry.end].view(entry.dtype).reshape(entry.shape) for entry in entries
     }
@@ -97,7 +97,7 @@ def _check_extents(entries: list[_Entry], present: int) -> None:
         raise ValueError(f"{fault}: the tensors need {covered} bytes, and there are {present}")
 
 
-def write(file: BinaryIO, arrays: dict[str, Array]) -> None:
+def write(file: BinaryIO, arrays: dict[str, Array | Stream]) -> None:
     if _METADATA in arrays:
         raise ValueError(f"the format reserves the key `{_METADATA}`")
     # The format allows no gaps, so only putting the widest elements first keeps every tensor aligned.
@@ -114,5 +114,6 @@ def write(file: BinaryIO, arrays: dict[str, Array]) -> None:
     text += b" " * (-(_LENGTH_BYTES + len(text)) % _ALIGNMENT)
     file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
     for _, array in ordered:
-        dense = array.astype(dtype_named(array.dtype.name), order="C", copy=False)
-        file.write(dense.reshape(-1).view(np.uint8).data)
+        for run in array.runs() if isinstance(array, Stream) else [array]:
+            dense = run.astype(dtype_named(array.dtype.name), order="C", copy=False)
+            file.write(dense.reshape(-1).view(np.uint8).data)
