@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from kina.errors import CompileError, CompileWarning
     from kina.loading import Module, load, loads
-    from kina_runtime import ArgumentError, DataError, RunError, read, write
+    from kina_runtime import ArgumentError, DataError, RunError, Shard, read, write
 
 __version__ = "0.1.0"
 
@@ -20,6 +20,7 @@ __all__ = [
     "DataError",
     "Module",
     "RunError",
+    "Shard",
     "load",
     "loads",
     "read",
@@ -29,7 +30,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("CompileError", "CompileWarning"), "kina.errors"),
     **dict.fromkeys(("Module", "load", "loads"), "kina.loading"),
-    **dict.fromkeys(("ArgumentError", "DataError", "RunError", "read", "write"), "kina_runtime"),
+    **dict.fromkeys(("ArgumentError", "DataError", "RunError", "Shard", "read", "write"), "kina_runtime"),
 }
 
 if not TYPE_CHECKING:  # A type checker would take every misspelt name for one of these.

@@ -14,6 +14,7 @@ from kina.signatures import describe
 from kina_hw import jit
 from kina_mlir import toolchain
 from kina_runtime import RunError
+from kina_runtime.devices.collectives import serve
 from kina_runtime.elements import Array
 from kina_runtime.function import PythonEntry
 from kina_runtime.signature import Failure, Signature
@@ -54,7 +55,7 @@ class Native:
         if (cached := caching.fetch(key)) is not None:
             signature, code = cached
         else:
-            rehearse(_signature(job, given))
+            rehearse(signature_of(job, given))
             signature, code = self.compile(job, given)
             caching.store(key, signature, code)
         loaded = jit.load_object(code)
@@ -65,7 +66,7 @@ class Native:
         failures = (
             Failure(each.code, each.message, *_place(each.span)) for each in job.after(self.failures).failures
         )
-        return replace(_signature(job, given), failures=tuple(failures)), job.after(self.code)
+        return replace(signature_of(job, given), failures=tuple(failures)), job.after(self.code)
 
 
 def _interpreter(job: Job, given: Collection[str], _: Callable[[Signature], None]) -> Built:
@@ -73,14 +74,14 @@ def _interpreter(job: Job, given: Collection[str], _: Callable[[Signature], None
 
     def entry(dims: dict[str, int], arrays: list[Array]) -> Sequence[Array]:
         try:
-            return interpreter.interpret(module, dims, arrays)
+            return interpreter.interpret(module, dims, arrays, serve)
         except interpreter.Failure as failure:
             raise RunError(failure.code, failure.message, *_place(failure.span)) from None
 
-    return Built(_signature(job, given), entry)
+    return Built(signature_of(job, given), entry)
 
 
-def _signature(job: Job, given: Collection[str]) -> Signature:
+def signature_of(job: Job, given: Collection[str]) -> Signature:
     return describe(job.name, job.after("stage"), job.specialisation.sizes, given)
 
 

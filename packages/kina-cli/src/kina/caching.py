@@ -13,7 +13,7 @@ from kina.pipeline import Job
 from kina_ad import Specialisation
 from kina_hw.cache import Cache, default_directory
 from kina_runtime.signature import Signature
-from kina_types.core import types
+from kina_types.core import kir, types
 from kina_types.core.display import show
 
 _HEADER = b"kina-function 1"
@@ -23,6 +23,7 @@ _PACKAGES = (
     "kina_hw",
     "kina_mlir",
     "kina_runtime",
+    "kina_shard",
     "kina_smt",
     "kina_sparse",
     "kina_syntax",
@@ -42,6 +43,7 @@ def key(job: Job, given: Collection[str], tools: str) -> str:
         repr(job.target),
         sources,
         job.name,
+        job.device and kir.write(job.device.module),
         specialisation_key(job.specialisation, given),
     ]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Mapping
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import kina_runtime
 from kina.backends import Backend
@@ -17,6 +17,18 @@ from kina_runtime import ArgumentError
 from kina_runtime.signature import Signature, with_axes
 from kina_types.core.display import show
 from kina_types.core.ir import Function, Kind
+
+if TYPE_CHECKING:
+    from kina_runtime.devices.mpi.world import World
+
+
+def entry_for(program: Program, name: str, backend: Backend, world: World | None = None) -> Entry:
+    """A function that has a mesh runs on the ranks of `world`, or else on simulated devices."""
+    if program.functions[name].mesh is None:
+        return Entry(program, name, backend)
+    from kina.sharded.calls import ShardedEntry
+
+    return ShardedEntry(program, name, backend, world)
 
 
 class Entry(kina_runtime.Dispatcher):
@@ -46,7 +58,7 @@ class Entry(kina_runtime.Dispatcher):
 
     def _compile(self, call: Call, named: Mapping[str, object]) -> kina_runtime.Function:
         def rehearse(signature: Signature) -> None:
-            with contextlib.suppress(_Accepted):
+            with contextlib.suppress(Accepted):
                 kina_runtime.Function(with_axes(signature, call.axes), _accept)(**named)
 
         job = Job(self._program, self._function.name, call.specialisation)
@@ -54,12 +66,12 @@ class Entry(kina_runtime.Dispatcher):
         return kina_runtime.Function(with_axes(built.signature, call.axes), built.entry, built.owner)
 
 
-class _Accepted(Exception):
+class Accepted(Exception):
     """The arguments of a rehearsal passed every check."""
 
 
 def _accept(*_: object) -> NoReturn:
-    raise _Accepted
+    raise Accepted
 
 
 def _bind(
@@ -91,11 +103,14 @@ def _bind(
 def declaration(function: Function) -> str:
     """The function's type, as a declaration would spell it."""
     spellings = {Kind.DIM: "{}", Kind.PACK: "*{}"}
-    generics = ", ".join(
-        spellings.get(each.kind, f"{{}}: {each.kind.value}").format(each.name)
+    written = {
+        each.name: spellings.get(each.kind, f"{{}}: {each.kind.value}").format(each.name)
         + ("" if each.default is None else f" = {each.default}")
         for each in function.generics
-    )
+    }
+    if mesh := function.mesh:
+        written |= dict.fromkeys(mesh.generics, f"{mesh.name}: Mesh({', '.join(mesh.axes)})")
+    generics = ", ".join(dict.fromkeys(written.values()))
     optional = dict(function.defaults)
     parameters = ", ".join(
         f"{each.name}: {show(each.type)}" + " = ..." * (each.name in optional)

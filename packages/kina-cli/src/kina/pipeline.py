@@ -29,6 +29,8 @@ class Job:
     # The symbol that the MLIR passes give the function, since a library holds several.
     entry: str = "kina_entry"
     profiled: bool = False
+    # The program of one device of a mesh, which then stands for what the passes before sharding make.
+    device: kina_ad.Staged | None = None
     _products: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -55,6 +57,8 @@ class Job:
         raise KeyError(last)
 
     def _run(self, step: Pass, given: object) -> object:
+        if self.device and step.name in ("stage", "structure"):
+            return self.device
         try:
             return step.run(self, given)
         except CompileError:

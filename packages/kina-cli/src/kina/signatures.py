@@ -36,6 +36,8 @@ def describe(name: str, staged: Staged, sizes: Mapping[str, int], given: Collect
 
     names = [generic.name for generic in entry.generics]
     defaults = {generic.name: generic.default for generic in entry.generics if generic.default is not None}
+    # A library computes the meaning of a sharded function on one device.
+    defaults |= dict.fromkeys(entry.mesh.generics if entry.mesh else (), Dim.of(1))
     dimensions: dict[str, rt.Dimension] = {}
     for each, source in derive(names, observations, given, defaults).items():
         default = defaults.get(each)
@@ -45,7 +47,7 @@ def describe(name: str, staged: Staged, sizes: Mapping[str, int], given: Collect
             None
             if default is None or not default.variables <= dimensions.keys()
             else _expression(default, {}),
-            keyword="." not in each,
+            keyword="." not in each or each in given,
         )
     if staged.seed in dimensions:
         dimensions[staged.seed] = rt.Dimension(staged.seed, default=rt.Fresh())

@@ -5,27 +5,31 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from kina_runtime import _native, table
 from kina_runtime.elements import ELEMENTS, Array
 from kina_runtime.errors import ArgumentError, RunError
-from kina_runtime.signature import List, Signature, Struct, Tensor, Tree, Tuple, children, leaves
+from kina_runtime.signature import List, Signature, Sparse, Struct, Tensor, Tree, Tuple, children, leaves
+from kina_runtime.sparse import Codec, as_indices, repacked
 from kina_runtime.values import Unfit, convert
 
-PythonEntry: TypeAlias = Callable[[dict[str, int], list[Array]], Sequence[Array]]
+PythonEntry: TypeAlias = Callable[[dict[str, int], list[Array]], Sequence[Any]]
 
 
 class Function(_native.Function):
     """Checks each call against `signature`, and only then runs `entry`.
 
     The entry is the address of a `kina_entry`, whose code `owner` keeps alive, or a Python callable that
-    takes the dimensions by name and the flat list of arrays, and returns the flat results.
+    takes the dimensions by name and the flat list of arrays, and returns the flat results. Those are
+    copied, unless it promises that they are `fresh`: of the right types, and shared with nothing.
     """
 
-    def __init__(self, signature: Signature, entry: int | PythonEntry, owner: object = None) -> None:
+    def __init__(
+        self, signature: Signature, entry: int | PythonEntry, owner: object = None, *, fresh: bool = False
+    ) -> None:
         if entry == 0:
             raise ValueError("the entry is a null pointer")
         parameters = signature.parameters
@@ -35,8 +39,8 @@ class Function(_native.Function):
             {each.name: each.default for each in parameters if each.default is not None},
             {each.name: position for position, each in enumerate(signature.dimensions) if each.keyword},
             _layout(signature.result, "result", "result", signature.name),
-            entry if isinstance(entry, int) else partial(_run_in_python, signature, entry),
-            partial(_convert, signature.name, table.arguments(signature)),
+            entry if isinstance(entry, int) else partial(_run_in_python, signature, entry, fresh),
+            _Converter(signature),
         )
         self.signature = signature
         self._owner = owner
@@ -65,6 +69,7 @@ class _Kind(IntEnum):
     TUPLE = 1
     LIST = 2
     STRUCT = 3
+    SPARSE = 4
 
 
 class Layout(NamedTuple):
@@ -74,12 +79,16 @@ class Layout(NamedTuple):
     key: str
     expectation: str
     children: tuple[Layout, ...]
+    codec: Codec | None = None
 
 
 def _layout(tree: Tree, key: str, path: str, function: str) -> Layout:
     match tree:
         case Tensor():
             return Layout(_Kind.TENSOR, key, _expectation(function, path, tree.text), ())
+        case Sparse():
+            expectation = _expectation(function, path, tree.text)
+            return Layout(_Kind.SPARSE, key, expectation, (), Codec(tree, expectation))
         case Tuple():
             kind, wanted = _Kind.TUPLE, f"a tuple of length {len(tree.items)}"
         case List():
@@ -94,23 +103,41 @@ def _expectation(function: str, path: str, wanted: str) -> str:
     return f"argument `{path}` of {function}: expected {wanted}"
 
 
-def _convert(function: str, arguments: list[tuple[str, Tensor]], position: int, value: object) -> Array:
-    path, tensor = arguments[position]
-    try:
-        return convert(value, tensor)
-    except Unfit as unfit:
-        raise ArgumentError(f"{_expectation(function, path, tensor.text)}, got {unfit}") from None
-    except MemoryError as error:
-        raise RunError(
-            "K7210", f"out of memory while copying argument `{path}` of {function}: {error}"
-        ) from None
+class _Converter:
+    """What native code asks for when an argument cannot be used as it is."""
+
+    def __init__(self, signature: Signature) -> None:
+        self._function, self._arguments = signature.name, table.arguments(signature)
+        self._stored = table.stored(signature)
+        self._indices = {
+            position
+            for first, _, tree in self._stored
+            for position in range(first, first + len(tree.arrays) - 1)
+        }
+
+    def __call__(self, position: int, value: object) -> Array:
+        path, tensor = self._arguments[position]
+        try:
+            return (as_indices if position in self._indices else convert)(value, tensor)
+        except Unfit as unfit:
+            raise ArgumentError(f"{_expectation(self._function, path, tensor.text)}, got {unfit}") from None
+        except MemoryError as error:
+            raise RunError(
+                "K7210", f"out of memory while copying argument `{path}` of {self._function}: {error}"
+            ) from None
+
+    def sort(self, position: int, arrays: list[Array]) -> list[Array]:
+        """The arrays of the sparse argument at this position among those, with its entries in order."""
+        return repacked(self._stored[position][2].levels, arrays)
 
 
 def _run_in_python(
-    signature: Signature, entry: PythonEntry, dims: list[int], arrays: list[Array]
+    signature: Signature, entry: PythonEntry, fresh: bool, dims: list[int], arrays: list[Array]
 ) -> list[Array]:
     named = {dimension.name: value for dimension, value in zip(signature.dimensions, dims, strict=True)}
     results = entry(named, [_read_only(array) for array in arrays])
+    if fresh:
+        return list(results)
     # Copied, because as with native code a result must share memory with no argument and no other result.
     return [
         np.array(result, ELEMENTS[tensor.element], order="C")

@@ -21,21 +21,32 @@ def specialisation(function: Function, bindings: Mapping[str, str]) -> Specialis
     def named(*kinds: Kind) -> list[str]:
         return [generic.name for generic in function.generics if generic.kind in kinds]
 
-    choosable = named(Kind.DIM, Kind.PACK, Kind.FLOAT)
-    for name in bindings:
-        if name not in choosable:
-            known = ", ".join(choosable) or "none"
-            raise UsageError(f"{function.name} has no generic `{name}` to choose; it has {known}")
-    chosen = {name: _number(name, bindings[name], 2**63 - 1) for name in named(Kind.DIM) if name in bindings}
+    chosen = sizes(function, bindings)
     return Specialisation(
         ranks={name: _number(name, bindings.get(name, "1"), _MAX_RANK) for name in named(Kind.PACK)},
         elements={name: _element(name, bindings.get(name, "f32")) for name in named(Kind.FLOAT)},
-        sizes=_sizes(function, chosen),
+        sizes=_with_lengths(function, chosen),
         types={name: TensorType(DType.F32, (Dim.var(f"{name}.0"),)) for name in named(Kind.TREE, Kind.TYPE)},
     )
 
 
-def _sizes(function: Function, chosen: dict[str, int]) -> dict[str, int]:
+def sizes(function: Function, bindings: Mapping[str, str]) -> dict[str, int]:
+    """The dimensions among the bindings."""
+    kinds = {
+        each.name: each.kind for each in function.generics if each.kind in (Kind.DIM, Kind.PACK, Kind.FLOAT)
+    }
+    for name in bindings:
+        if name not in kinds:
+            known = ", ".join(kinds) or "none"
+            raise UsageError(f"{function.name} has no generic `{name}` to choose; it has {known}")
+    return {
+        name: _number(name, bindings[name], 2**63 - 1)
+        for name in kinds
+        if name in bindings and kinds[name] is Kind.DIM
+    }
+
+
+def _with_lengths(function: Function, chosen: dict[str, int]) -> dict[str, int]:
     """The chosen sizes, and for the other lengths of lists the least that the function accepts."""
     others = sorted(static_dimensions(function) - chosen.keys())
     for length in _LENGTHS_TRIED:

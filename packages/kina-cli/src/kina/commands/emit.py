@@ -41,7 +41,15 @@ def execute(options: argparse.Namespace) -> int:
         from kina_hw import to_llvm
 
         function = words.choose(program, name)
-        job = Job(program, function.name, specialisation(function, bindings), options.target)
+        if function.mesh is None:
+            job = Job(program, function.name, specialisation(function, bindings), options.target)
+        else:
+            from kina.sharded import planning, reports
+
+            job, sizes = reports.choose(program, function, bindings, options.target)
+            # linalg has no collectives: it gets the meaning on one device, as `kina build` does.
+            if options.form != "linalg":
+                job = planning.device_job(job, planning.plan(job, sizes))
         match options.form:
             case "core":
                 text = write(job.after("stage").module)

@@ -25,7 +25,13 @@ def read_all(function: Function, bindings: Mapping[str, str]) -> dict[str, objec
     keywords: dict[str, object] = {}
     for name in sorted(bindings, key=lambda name: name.count(".")):
         text = bindings[name]
-        value = text if name in elements else _value(name, text)
+        value: object
+        if function.mesh and name == function.mesh.name and not text.startswith("{"):
+            from kina.sharded.meshes import parse
+
+            value = parse(name, text)
+        else:
+            value = text if name in elements else _value(name, text, mapped=function.mesh is not None)
         if isinstance(parameters.get(name), TensorType) and isinstance(value, dict):
             value = _one_tensor(name, text, value)
         if name in parameters or "." not in name:
@@ -45,7 +51,7 @@ class _Constants(ast.NodeTransformer):
         return ast.Constant(_CONSTANTS[node.id]) if node.id in _CONSTANTS else node
 
 
-def _value(name: str, text: str) -> object:
+def _value(name: str, text: str, mapped: bool) -> object:
     try:
         return ast.literal_eval(_Constants().visit(ast.parse(text.strip(), mode="eval")))
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
@@ -54,7 +60,7 @@ def _value(name: str, text: str) -> object:
                 f"`{name}={textwrap.shorten(text, 60)}` is neither a literal such as 3, true or [1.5,2], "
                 "nor a .npy, .npz or .safetensors file"
             ) from None
-    return read(Path(text).expanduser())
+    return read(Path(text).expanduser(), mapped=mapped)
 
 
 def _one_tensor(name: str, text: str, tensors: dict[str, object]) -> object:
@@ -68,12 +74,21 @@ def _one_tensor(name: str, text: str, tensors: dict[str, object]) -> object:
     )
 
 
+def flatten(result: object, path: str = "") -> Iterator[tuple[str, object]]:
+    """Each tensor, with its dotted path."""
+    if (parts := members(result)) is None:
+        yield path, result
+    for key, part in (parts or {}).items():
+        yield from flatten(part, f"{path}.{key}" if path else key)
+
+
 def show(result: object, path: str = "") -> Iterator[str]:
     """A line or block for each tensor. One inside a tuple, list or struct has its dotted path in front."""
-    if (parts := members(result)) is not None:
-        for key, part in parts.items():
-            yield from show(part, f"{path}.{key}" if path else key)
-        return
+    for place, tensor in flatten(result, path):
+        yield from _shown(tensor, place)
+
+
+def _shown(result: object, path: str) -> Iterator[str]:
     array = np.asarray(result)
     if array.dtype.kind not in "biuf":
         array = array.astype(np.float32)  # NumPy does not lay bf16 out as numbers

@@ -1,0 +1,137 @@
+"""A sharded function as a Python callable: it checks whole arguments, and runs a program on each device."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any
+
+import kina_runtime
+from kina.backends import Backend, signature_of
+from kina.caching import specialisation_key
+from kina.entry import Accepted, Entry
+from kina.errors import CompileError
+from kina.pipeline import Job
+from kina.program import Program
+from kina.sharded import planning
+from kina.sharded.meshes import mesh_of
+from kina.specialise import Call
+from kina_runtime.devices import simulation
+from kina_runtime.devices.mesh import Layout, Mesh
+from kina_runtime.devices.shards import Shard, with_stand_ins
+from kina_runtime.elements import Array
+from kina_runtime.signature import Sparse, Tensor, Tree, children, with_axes
+from kina_syntax import Diagnostic
+from kina_types.core import kir, refinements
+
+if TYPE_CHECKING:
+    from kina_runtime.devices.mpi.world import World
+
+
+@dataclass(frozen=True)
+class _DeviceProgram:
+    """`coordinates` has the dimension that tells a device its place on each axis."""
+
+    function: kina_runtime.Function
+    dimensions: tuple[str, ...]
+    coordinates: Mapping[str, str]
+    parameters: tuple[Layout, ...]
+    results: tuple[Layout, ...]
+
+    def __call__(
+        self, mesh: Mesh, sizes: Mapping[str, int], rank: int, parts: list[Array]
+    ) -> Sequence[Array]:
+        own = {**sizes, **{name: mesh.coordinate(rank, axis) for axis, name in self.coordinates.items()}}
+        made: Sequence[Array] = self.function(*parts, **{name: own[name] for name in self.dimensions})
+        return made
+
+
+class ShardedEntry(Entry):
+    """Its devices are the ranks of `world`, or without one threads of this process."""
+
+    def __init__(self, program: Program, name: str, backend: Backend, world: World | None = None) -> None:
+        super().__init__(program, name, backend)
+        assert self._function.mesh is not None
+        self.world = world
+        self._mesh = self._function.mesh
+        self._preparing = False
+        self._jobs: dict[str, Job] = {}
+        self._planned = lru_cache(256)(self._plan)
+        self._built: dict[tuple[str, str], kina_runtime.Function] = {}
+
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        if self.world is None:
+            simulation.check_size(mesh := mesh_of(self._function, kwargs))
+            return super().__call__(*args, **self._spelt_out(kwargs, mesh))
+        with self.world.together():
+            self.world.check_size(mesh := mesh_of(self._function, kwargs))
+            return super().__call__(*with_stand_ins(args), **self._spelt_out(with_stand_ins(kwargs), mesh))
+
+    def prepare(self, /, **kwargs: object) -> None:
+        """Checks and compiles a call, and runs nothing."""
+        self._preparing = True
+        try:
+            with contextlib.suppress(Accepted):
+                super().__call__(**self._spelt_out(kwargs, mesh_of(self._function, kwargs)))
+        finally:
+            self._preparing = False
+
+    def _spelt_out(self, kwargs: Mapping[str, object], mesh: Mesh) -> dict[str, object]:
+        return {name: value for name, value in kwargs.items() if name != self._mesh.name} | mesh.sizes
+
+    def _compile(self, call: Call, named: Mapping[str, object]) -> kina_runtime.Function:
+        """Only the check: the plan waits for the sizes of a call that has passed it."""
+        job = Job(self._program, self._function.name, call.specialisation)
+        signature = with_axes(signature_of(job, call.given), call.axes)
+        if any(map(_holds_sparse, (signature.result, *(each.type for each in signature.parameters)))):
+            message = f"{job.name} has a mesh, so it cannot take or give a sparse tensor"
+            help_ = "pass it dense, and convert it inside with `sparse(x, FORMAT)`"
+            raise CompileError(
+                [Diagnostic("error", "K4510", message, job.program.place_of(job.name), help=help_)]
+            )
+        key = specialisation_key(call.specialisation, ())
+        self._jobs.setdefault(key, job)
+        return kina_runtime.Function(signature, partial(self._run, key), fresh=True)
+
+    def _run(self, key: str, sizes: dict[str, int], arrays: list[Array]) -> Sequence[Array | Shard]:
+        job, world = self._jobs[key], self.world
+        mesh = Mesh(self._mesh.generics, tuple(sizes[axis] for axis in self._mesh.generics))
+
+        def build() -> _DeviceProgram:
+            with self._lock:
+                return self._planned(key, tuple(planning.hints(job, sizes).items()))
+
+        if world:
+            sizes = world.common(f"{job.name} {key}", sizes, job.after("stage").seed)
+        program = world.once_a_host(build) if world else build()
+        if self._preparing:
+            raise Accepted
+        arguments = list(zip(arrays, program.parameters, strict=True))
+        return (world or simulation).run(mesh, partial(program, mesh, sizes), arguments, program.results)
+
+    def _plan(self, key: str, sizes: tuple[tuple[str, int], ...]) -> _DeviceProgram:
+        partition = planning.plan(self._jobs[key], dict(sizes))
+        dimensions = tuple(generic.name for generic in partition.module.functions[0].generics)
+        # Most sizes lead to the same plan, and so share its code.
+        if (identity := (key, kir.write(partition.module))) not in self._built:
+            built = self._backend(planning.device_job(self._jobs[key], partition), dimensions, lambda _: None)
+            self._built[identity] = kina_runtime.Function(built.signature, built.entry, built.owner)
+        return _DeviceProgram(
+            self._built[identity],
+            dimensions,
+            dict(zip(map(str, partition.mesh), partition.coordinates, strict=True)),
+            tuple(map(_layout, partition.parameters)),
+            tuple(map(_layout, partition.results)),
+        )
+
+
+def _layout(layout: refinements.Layout) -> Layout:
+    return Layout(tuple(tuple(map(str, axes)) for axes in layout.splits), tuple(map(str, layout.partial)))
+
+
+def _holds_sparse(tree: Tree) -> bool:
+    if isinstance(tree, Tensor | Sparse):
+        return isinstance(tree, Sparse)
+    return any(_holds_sparse(child) for _, child in children(tree))
