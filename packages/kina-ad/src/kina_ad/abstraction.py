@@ -6,7 +6,7 @@ cells too. The facts about them are the ones that typed core knew, so they do no
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from kina_ad import errors
@@ -14,6 +14,7 @@ from kina_ad.regions import Names, Region
 from kina_ad.values import Cell, Choice, Closure, Environment, Static, parts
 from kina_smt import Dim, Fact
 from kina_types.core.display import show
+from kina_types.core.facts import at_least
 from kina_types.core.ir import Function, Value
 from kina_types.core.substitute import Substitution
 from kina_types.core.subtyping import subtype
@@ -35,6 +36,7 @@ class Abstraction:
         caller: Region,
         static_names: Callable[[Function], frozenset[str]],
         decided: Mapping[Choice, bool],
+        mesh: Sequence[Dim],
     ) -> None:
         self._caller = caller
         self._static_names = static_names
@@ -46,6 +48,10 @@ class Abstraction:
         self.parameters: dict[Value, Value] = {}
         # Each of the caller's cells that a closure brings in, with the callee's copy.
         self.cells: dict[Cell, Cell] = {}
+        # The axes of the mesh keep their names, whether or not the callee speaks of them.
+        self._mesh = mesh
+        self.generics.update((self.region.names.fresh(str(axis)), axis) for axis in mesh)
+        self._assume(at_least(axis, 1) for axis in mesh)
 
     def environment(self, environment: Environment) -> Environment:
         static = self._static_names(environment.function)
@@ -65,6 +71,8 @@ class Abstraction:
         return replace(environment, values=values, substitution=substitution)
 
     def generic(self, hint: str, argument: Dim) -> Dim:
+        if argument in self._mesh:
+            return argument
         name = self.region.names.fresh(hint)
         self.generics[name] = argument
         return Dim.var(name)

@@ -12,6 +12,7 @@ from kina_ad.hoisting import hoisted
 from kina_ad.marks import Fence
 from kina_ad.printing import among, may_print
 from kina_types.core import ops
+from kina_types.core.annotations import is_given
 from kina_types.core.ir import Block, Function, Statement, Value
 from kina_types.core.types import TensorType
 from kina_types.core.walk import blocks_of, nested
@@ -73,7 +74,7 @@ class _Sharing:
             return statement.operands
         # `repr` tells 0.0 from -0.0, and finds one NaN equal to another.
         op = repr(statement.op) if isinstance(statement.op, ops.Constant) else statement.op
-        key = (op, statement.operands, *(result.type for result in statement.results))
+        key = (op, statement.communicates, statement.operands, *(result.type for result in statement.results))
         return self._computed.setdefault(key, statement.results)
 
     def _control(self, statement: Statement) -> Statement:
@@ -132,6 +133,8 @@ def _live(body: Block) -> set[Value | Statement]:
         # A call or a `while` may never end, and later proofs may rest on what a statement promises.
         if (
             isinstance(op, ops.Require | ops.Print | ops.AsIndex | ops.Call | ops.While)
+            or isinstance(op, ops.Stored | ops.Structured)
+            or is_given(op)
             or statement.binds
             or statement.promises
         ):

@@ -52,7 +52,7 @@ def _stage(
     )
     generics = _open_generics(public, substitution)
     facts = tuple(map(substitution.fact, function.facts))
-    context = Context(Region(Names(generic.name for generic in generics), facts))
+    context = Context(Region(Names(generic.name for generic in generics), facts), function.mesh)
     evaluator = Evaluator(module, function.name, context, unrolled)
     signature = context.rename(signature_of(function), substitution)
 
@@ -72,6 +72,7 @@ def _stage(
     def body() -> Computation[Outcome]:
         values: dict[Value, Static] = dict(zip(given, arguments, strict=True))
         environment = Environment(function, values, substitution, function.facts, None)
+        yield from evaluator.assume(environment)
         for parameter in function.body.parameters:
             if parameter not in values:
                 (values[parameter],), _ = yield from evaluator.block(defaults[parameter.name], environment)
@@ -97,6 +98,7 @@ def _stage(
         signature.promises,
         span=function.span,
         doc=function.doc,
+        mesh=function.mesh,
     )
     flat = Module(clean((entry, *evaluator.specialiser.functions)))
     result = signature.types[0] if len(signature.types) == 1 else TupleType(signature.types)
@@ -119,6 +121,10 @@ def _argument(function: Function, generic: Generic, specialisation: Specialisati
 
     argument: Argument
     match generic.kind:
+        case Kind.DIM if function.mesh and name in function.mesh.generics:
+            if name in static_dimensions(function):
+                raise errors.bad_entry(function.name, f"the length of a list depends on the mesh axis {name}")
+            return Dim.var(name)
         case Kind.DIM if name in specialisation.sizes or name in static_dimensions(function):
             return Dim.of(count(specialisation.sizes, f"the value of {name}"))
         case Kind.DIM:

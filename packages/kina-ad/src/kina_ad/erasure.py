@@ -24,12 +24,16 @@ def erase(block: Block) -> Block:
                 writer.add(replace(statement, op=ops.Map("cast")))
             case Ruled():
                 for source, result in zip(statement.operands[op.count :], statement.results, strict=False):
-                    writer.add(Statement(ops.Map("cast"), (source,), (result,), statement.span))
+                    writer.add(replace(statement, op=ops.Map("cast"), operands=(source,), results=(result,)))
             case Guarded(either=either):
+                start = len(writer.statements)
                 left, right = map(writer.term, statement.operands)
                 zero = _is_zero(left).apply("or", _is_zero(right)) if either else _is_zero(left)
                 guarded = zero.select(0, left * right).value
                 writer.add(Statement(ops.Map("cast"), (guarded,), statement.results, statement.span))
+                if allowance := statement.communicates:
+                    written = writer.statements[start:]
+                    writer.statements[start:] = [replace(each, communicates=allowance) for each in written]
             case _:
                 writer.add(with_blocks(statement, erase))
     return replace(block, statements=tuple(writer.statements))

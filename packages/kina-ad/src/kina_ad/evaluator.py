@@ -10,6 +10,7 @@ from functools import cache
 from kina_ad import errors, handling
 from kina_ad.analysis import recursive_functions
 from kina_ad.batching import vmap
+from kina_ad.bounds import allowance_of, bounded
 from kina_ad.branches import branch, settle
 from kina_ad.derivatives import Derivatives
 from kina_ad.grouping import grouped
@@ -36,6 +37,7 @@ from kina_ad.values import (
 from kina_smt import Dim, Not, TooComplexError
 from kina_syntax import Span
 from kina_types.core import ops
+from kina_types.core.annotations import givens, has_refinements, is_given, leaves_under, substituted
 from kina_types.core.facts import at_least, in_range
 from kina_types.core.ir import Block, Function, Module, Statement, Value
 from kina_types.core.substitute import Substitution
@@ -61,11 +63,11 @@ class Evaluator:
         self._inlined: Counter[Block] = Counter()
         self._unrolling: set[Hashable] = set()
         self._evaluated = 0
-        self.specialiser = Specialiser(
-            context, entry, self._functions, lambda inside: self.block(inside.function.body, inside)
-        )
+        self._givens = cache(givens)
+        self._is_assuming = False
+        self.specialiser = Specialiser(context, entry, self._functions, self._body)
         self._derivatives = Derivatives(
-            context, self._apply, self.specialiser.functions, self.specialiser.names
+            context, self._apply, self.specialiser.functions, self.specialiser.names, has_refinements(module)
         )
 
     def block(self, block: Block, environment: Environment) -> Computation[Outcome]:
@@ -73,6 +75,28 @@ class Evaluator:
         environment = yield from self.statements(block.statements, environment)
         witnesses = tuple(map(environment.substitution.dim, block.witnesses))
         return Outcome([environment.values[result] for result in block.results], witnesses)
+
+    def assume(self, environment: Environment) -> Computation[None]:
+        """Annotates those parameters of the entry point that its caller gives, who answers for them."""
+        values = dict(environment.values)
+        parameters = {parameter: parameter for parameter in values}
+        self._is_assuming = True
+        for statement in self._givens(environment.function):
+            if all(operand in values for operand in statement.operands):
+                yield from self.statements([statement], replace(environment, values=values))
+                if is_given(statement.op):
+                    parameter = parameters[statement.results[0]] = parameters[statement.operands[0]]
+                    environment.values[parameter] = values[statement.results[0]]
+        self._is_assuming = False
+
+    def _body(self, environment: Environment, call: Span | None = None) -> Computation[Outcome]:
+        """Evaluates a function. To meet the annotations of its parameters is the business of the call."""
+        function, body = environment.function, environment.function.body
+        if opening := self._givens(function):
+            yield from self.statements(opening, replace(environment, site=environment.site or call))
+            body = replace(body, statements=body.statements[len(opening) :])
+        allowance = self._context.mesh and allowance_of(function, environment.substitution)
+        return (yield from bounded(allowance, self.block(body, environment)))
 
     def statements(
         self, statements: Sequence[Statement], environment: Environment
@@ -87,7 +111,11 @@ class Evaluator:
         for statement in statements:
             span = environment.site or statement.span
             try:
-                results, found = yield from descend(self._statement(statement, environment, span))
+                evaluation = self._statement(statement, environment, span)
+                if allowance := statement.communicates:
+                    axes = frozenset(map(environment.substitution.dim, allowance.axes))
+                    evaluation = bounded(replace(allowance, axes=axes), evaluation)
+                results, found = yield from descend(evaluation)
                 if self._context.region.leaving:
                     yield from settle(self._context, span)
             except errors.Refusal as refusal:
@@ -116,7 +144,7 @@ class Evaluator:
         values = dict(zip(function.body.parameters, arguments, strict=True))
         callee = Environment(function, values, substitution, function.facts, site)
         if function.name not in self._recursive:
-            return (yield from self._inline(function.body, callee))
+            return (yield from self._inline(function.body, self._body(callee, span)))
         # Recursion over lists unrolls for as long as their lengths are new.
         names = self.specialiser.static_names(function)
         lengths = [argument for name, argument in substitution.arguments.items() if name in names]
@@ -125,16 +153,16 @@ class Evaluator:
             return (yield from self.specialiser.call(callee, {}, span))
         self._unrolling.add(key)
         try:
-            return (yield from self._inline(function.body, callee))
+            return (yield from self._inline(function.body, self._body(callee, span)))
         finally:
             self._unrolling.remove(key)
 
-    def _inline(self, body: Block, environment: Environment) -> Computation[Outcome]:
+    def _inline(self, body: Block, evaluation: Computation[Outcome]) -> Computation[Outcome]:
         if self._inlined[body] == MAX_INLINED:
             raise errors.endless(f"it is still unfolding after {MAX_INLINED} calls")
         self._inlined[body] += 1
         try:
-            return (yield from self.block(body, environment))
+            return (yield from evaluation)
         finally:
             self._inlined[body] -= 1
 
@@ -157,6 +185,12 @@ class Evaluator:
             case ops.Apply():
                 signature = self._signature(statement, environment)
                 return (yield from self._apply(operands[0], operands[1:], signature, span))
+            case ops.Annotated():
+                return (yield from self._annotated(op, statement, operands, substitution, span))
+            case ops.Placed() | ops.Stored() | ops.Structured():
+                return (
+                    yield from self._annotated(ops.Annotated((), op), statement, operands, substitution, span)
+                )
             case ops.Build():
                 return Outcome([tuple(operands)])
             case ops.Part() | ops.WithPart():
@@ -211,6 +245,24 @@ class Evaluator:
             case _:
                 return (yield from self._perform(statement, operands, environment, span))
 
+    def _annotated(
+        self,
+        op: ops.Annotated,
+        statement: Statement,
+        operands: Sequence[Static],
+        substitution: Substitution,
+        span: Span | None,
+    ) -> Computation[Outcome]:
+        leaf = next(leaves_under(statement.results[0].type, op.path), None)
+        flat = substituted(op.annotation, substitution, leaf if isinstance(leaf, TensorType) else None)
+        flat = replace(flat, given=self._is_assuming)
+        if isinstance(flat, ops.Placed) and self._context.mesh is None:
+            return Outcome(operands)
+        pattern = tensor(operands[1]) if len(operands) > 1 else None
+        return Outcome(
+            [(yield from self._context.declarations.annotate(operands[0], op.path, flat, pattern, span))]
+        )
+
     def _signature(self, statement: Statement, environment: Environment) -> Signature:
         declared = Signature(
             tuple([each.type for each in statement.results]), statement.binds, statement.promises
@@ -255,7 +307,7 @@ class Evaluator:
         match function:
             case Closure(_, body, environment, _):
                 values = {**environment.values, **dict(zip(body.parameters, arguments, strict=True))}
-                return (yield from self._inline(body, replace(environment, values=values)))
+                return (yield from self._inline(body, self.block(body, replace(environment, values=values))))
             case Choice(condition, then, otherwise, _):
 
                 def side(taken: bool) -> Computation[Outcome]:
@@ -289,6 +341,9 @@ class Evaluator:
         if position.constant is not None or not whole:
             raise Unreachable
         type_ = substitution.type(statement.results[0].type)
+        if self._context.declarations.any_stored(whole):
+            # Sparse tensors differ in the sizes of their arrays, so no one pass of a loop serves them all.
+            self._unroller.prefer_literal_position()
         if isinstance(op, ops.Part) and all(isinstance(leaf, Value) for leaf in leaves(whole)):
             return Outcome([(yield from pick(position, whole, type_, span))])
         self._unroller.prefer_literal_position()

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from kina_ad.abstraction import Abstraction
+from kina_ad.bounds import Bound
 from kina_ad.exits import Boundary, Exit
 from kina_ad.handling import State, UserHandler
 from kina_ad.handling_clauses import effects_named
@@ -55,7 +56,7 @@ class Loan:
         passed: list[Handler] = []
         for handler in handlers:
             if not isinstance(handler, UserHandler):
-                passed += [] if isinstance(handler, Boundary) else [handler]
+                passed += [] if isinstance(handler, Boundary | Bound) else [handler]
             elif handler.state is None or wanted.isdisjoint(handler.effects):
                 self._states[handler] = None
             else:

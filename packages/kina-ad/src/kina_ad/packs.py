@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 from kina_ad.residual import constant
 from kina_smt import Dim
 from kina_types.core import ops
+from kina_types.core.annotations import substituted
 from kina_types.core.ir import Statement, Value
 from kina_types.core.substitute import Substitution
 from kina_types.core.types import Pack, TensorType
@@ -68,5 +69,7 @@ def expand(statement: Statement, substitution: Substitution, results: Sequence[V
             return ops.Pick(substitution.dim(position))
         case ops.Size(dim):
             return ops.Size(substitution.dim(dim))
+        case _ if isinstance(op, ops.Refinement):
+            return substituted(op, substitution)
         case _:
             return op

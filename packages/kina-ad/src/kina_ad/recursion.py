@@ -9,6 +9,7 @@ from functools import cache, partial
 from kina_ad import errors
 from kina_ad.abstraction import Abstraction, Undecided
 from kina_ad.analysis import static_names
+from kina_ad.bounds import in_force
 from kina_ad.branches import branch, regain
 from kina_ad.handling_recursion import Loan
 from kina_ad.machine import Computation, Handlers
@@ -65,10 +66,13 @@ class Specialiser:
     ) -> Computation[Outcome]:
         """Calls the function of `callee`, whose values are the arguments."""
         context, function = self._context, callee.function
-        view = Abstraction(context.region, self.static_names, decided)
+        view = Abstraction(
+            context.region, self.static_names, decided, context.mesh.dims if context.mesh else ()
+        )
+        handlers = yield Handlers()
         try:
             inside = view.environment(callee)
-            loan = Loan(view, function, (yield Handlers()), self._declared)
+            loan = Loan(view, function, handlers, self._declared)
         except Undecided as undecided:
             choice = undecided.choice
 
@@ -86,7 +90,7 @@ class Specialiser:
         if loan.exits:
             own = relax_signature(context, own, view.region)
         own = own._replace(types=(*own.types, *cells))
-        key = (function, *view.key)
+        key = (function, in_force(handlers), *view.key)
         if key not in self._known:
             self._known[key] = self.names.fresh(function.name)
             with loan.in_callee():
@@ -146,6 +150,7 @@ class Specialiser:
                 own.binds,
                 own.promises,
                 span=function.span,
+                mesh=self._context.mesh,
             )
         )
 

@@ -10,12 +10,14 @@ from typing import NamedTuple
 from kina_ad.exits import Boundary, Exit, Left
 from kina_ad.exits import Unreachable as Unreachable
 from kina_ad.machine import Computation, Handle, descend
+from kina_ad.refinements import Declarations
 from kina_ad.relaxing import relax_signature
 from kina_ad.residual import Close, Open, zeros
 from kina_ad.values import Cell, Condition, Outcome, Signature, Static, build, combine, fresh, tensors
 from kina_smt import Dim, Fact, Not, Solver
 from kina_syntax import Span
 from kina_types.core.ir import Statement, Value
+from kina_types.core.refinements import Mesh
 from kina_types.core.substitute import Substitution
 from kina_types.core.types import TensorType, Type
 
@@ -109,8 +111,11 @@ class Finished(NamedTuple):
 class Context:
     """Where staging has got to."""
 
-    def __init__(self, region: Region) -> None:
+    def __init__(self, region: Region, mesh: Mesh | None = None) -> None:
         self.region = region
+        # The entry point's. Its axes have the same names in every flat function.
+        self.mesh = mesh
+        self.declarations = Declarations()
         self._solver = Solver()
         # The bool scalars that are constants, and the integer scalars that are dimensions.
         self.truths: dict[Value, bool] = {}

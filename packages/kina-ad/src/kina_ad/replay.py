@@ -12,6 +12,7 @@ from kina_ad.residual import Perform
 from kina_ad.values import Outcome
 from kina_smt import Dim
 from kina_types.core import ops
+from kina_types.core.annotations import substituted
 from kina_types.core.ir import Block, Statement, Value
 from kina_types.core.substitute import Substitution, free_variables
 from kina_types.core.types import Argument
@@ -52,7 +53,8 @@ class Copier:
         op, operands = self.op(statement.op), self.use(statement.operands)
         binds = tuple(map(self.bind, statement.binds))
         promises = tuple(map(self.dims.fact, statement.promises))
-        return Statement(op, operands, self.define(statement.results), statement.span, binds, promises)
+        results = self.define(statement.results)
+        return Statement(op, operands, results, statement.span, binds, promises, statement.communicates)
 
     def block(self, block: Block) -> Block:
         parameters = self.define(block.parameters)
@@ -91,7 +93,7 @@ class Copier:
             case ops.Call(function, arguments):
                 return ops.Call(function, tuple(map(dims.argument, arguments)))
             case _:
-                return op
+                return substituted(op, dims) if isinstance(op, ops.Refinement) else op
 
 
 def replay(
@@ -133,6 +135,10 @@ def free_dims(block: Block) -> frozenset[str]:
                     terms.add(dim)
                 case ops.Call(_, arguments):
                     terms.update(arguments)
+                case ops.Structured(structure) | ops.Keep(structure):
+                    used |= structure.variables
+                case ops.Placed(layout) if layout:
+                    terms.update(layout.axes)
                 case Ruled(rule):
                     pending.append(rule)
     return (free_variables(*terms) | used) - bound

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from kina_ad import errors
 from kina_ad.analysis import lengths_walked
+from kina_ad.bounds import Bound
 from kina_ad.exits import Boundary
 from kina_ad.handling import UserHandler
 from kina_ad.machine import Computation, Handlers
@@ -60,7 +61,7 @@ class Unroller:
         if passes < 3 or loop.body in self._unrolled or not self._is_large(loop.body, passes - 1):
             return False
         handlers = yield Handlers()
-        return all(isinstance(handler, Residualiser | Boundary | UserHandler) for handler in handlers)
+        return all(isinstance(handler, Residualiser | Boundary | Bound | UserHandler) for handler in handlers)
 
     def _is_large(self, body: Block, copies: int) -> bool:
         size, pending = 0, [body]

@@ -11,6 +11,8 @@ Types are written with the expression nodes, because only name resolution can te
     Tensor[f32, [B, S]]    Subscript(Name("Tensor"), (Name("f32"), ListLiteral(...)))
     Index[V][S]            Subscript(Subscript(Name("Index"), (V,)), (S,))
     f32[?K]                Subscript(Name("f32"), (RunTimeDim("K"),))
+    f32[B @ M.data]        Subscript(Name("f32"), (Binary("@", B, Attribute("data", Name("M"))),))
+    T is csr(Z) and lower  Refined(T, (Call(Name("csr"), (Z,), ()), Name("lower")))
     (A, B)                 Tuple(...)
     fn(A) -> B             FunctionType((A,), B)
 
@@ -247,6 +249,40 @@ class FunctionType(Node):
 
 
 @dataclass(frozen=True)
+class Refined(Node):
+    """`type is a and b`: only in a type. Each is a Name, a Call of one, a ListLiteral or a ByPath."""
+
+    type: Expr
+    refinements: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Located(Node):
+    """`a.b.0: refinements`."""
+
+    path: tuple[str, ...]
+    refinements: tuple[Expr, ...]
+    path_span: Span = field(compare=False, repr=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class ByPath(Node):
+    """`(a.b: refinements, ...)`: only as a refinement."""
+
+    items: tuple[Located, ...]
+
+
+@dataclass(frozen=True)
+class Route(Node):
+    """`route rows to experts where gates top count`."""
+
+    rows: Expr
+    experts: Expr
+    gates: Expr
+    count: Expr | None
+
+
+@dataclass(frozen=True)
 class Clause(Named):
     """`name[generics](parameters) => body`, where `name` is that of an operation."""
 
@@ -297,6 +333,9 @@ Expr: TypeAlias = (
     | Handle
     | RunTimeDim
     | FunctionType
+    | Refined
+    | ByPath
+    | Route
 )
 
 
@@ -449,6 +488,24 @@ class Const(Named):
 
 
 @dataclass(frozen=True)
+class Format(Named):
+    """`format name[generics](indices) = levels`. The indices may be left out."""
+
+    generics: tuple[Generic, ...]
+    indices: tuple[Name, ...]
+    levels: Expr
+
+
+@dataclass(frozen=True)
+class Structure(Named):
+    """`structure name[generics](indices) = fact`."""
+
+    generics: tuple[Generic, ...]
+    indices: tuple[Name, ...]
+    fact: Expr
+
+
+@dataclass(frozen=True)
 class Import(Node):
     """`import a.b { x, y }`."""
 
@@ -464,7 +521,7 @@ class Broken(Node):
     names: tuple[str, ...]
 
 
-Declaration: TypeAlias = Function | Effect | Struct | Alias | Const | Import | Broken
+Declaration: TypeAlias = Function | Effect | Struct | Alias | Const | Format | Structure | Import | Broken
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 from kina_syntax import ast
 from kina_syntax.diagnostic import Diagnostic
 from kina_syntax.lexer import Token
-from kina_syntax.messages import not_supported
 from kina_syntax.source import Span
 
 Parts: TypeAlias = list[Any]
@@ -78,6 +77,14 @@ class Builder:
         _, name, annotation, value = parts
         return ast.Const(name.text, annotation, value, **_named(name, parts))
 
+    def format_(self, parts: Parts) -> ast.Format:
+        _, name, generics, indices, levels = parts
+        return ast.Format(name.text, generics, indices, levels, **_named(name, parts))
+
+    def structure(self, parts: Parts) -> ast.Structure:
+        _, name, generics, _, indices, _, fact = parts
+        return ast.Structure(name.text, generics, indices, fact, **_named(name, parts))
+
     def import_(self, parts: Parts) -> ast.Import:
         _, path, _, names, _ = parts
         return ast.Import(tuple(name.text for name in path), names, span=_span(parts), path_span=_span(path))
@@ -110,10 +117,25 @@ class Builder:
     def bounded_function_type(self, parts: Parts) -> ast.FunctionType:
         return ast.FunctionType(_plain(parts[2]), parts[4], parts[5], span=_span([parts[0], *parts[5]]))
 
-    def type_binary(self, parts: Parts) -> ast.Binary:
-        if parts[1].text == "@":
-            raise MalformedError(not_supported("sharding", parts[1].span))
-        return self.binary(parts)
+    def refined(self, parts: Parts) -> ast.Refined:
+        return ast.Refined(parts[0], parts[1], span=_span([parts[0], *parts[1]]))
+
+    def refinements(self, parts: Parts) -> tuple[ast.Expr, ...]:
+        return (parts[0],) if len(parts) == 1 else (*parts[0], parts[2])
+
+    def applied_refinement(self, parts: Parts) -> ast.Call:
+        return self.call([self.name(parts), *parts[1:]])
+
+    def by_path(self, parts: Parts) -> ast.ByPath:
+        return ast.ByPath(tuple(parts[1:-1]), span=_span(parts))
+
+    def located(self, parts: Parts) -> ast.Located:
+        steps, _, refinements = parts
+        path = tuple(step.text for step in steps)
+        return ast.Located(path, refinements, span=_span([*steps, *refinements]), path_span=_span(steps))
+
+    def steps(self, parts: Parts) -> Parts:
+        return parts[::2]
 
     def run_time_dim(self, parts: Parts) -> ast.RunTimeDim:
         return ast.RunTimeDim(parts[1].text, span=_span(parts))
@@ -246,12 +268,18 @@ class Builder:
         _, body, *effects, _, clauses, _ = parts
         return ast.Handle(body, effects[0] if effects else (), clauses, span=_span(parts))
 
+    def route(self, parts: Parts) -> ast.Route:
+        _, rows, experts, gates, *count = parts
+        return ast.Route(rows, experts, gates, count[0] if count else None, span=_span(parts))
+
     def clause(self, parts: Parts) -> ast.Clause:
         name, generics, _, parameters, _, body = parts
         return ast.Clause(name.text, generics, parameters, body, **_named(name, parts))
 
     def clause_generics(self, parts: Parts) -> tuple[ast.Name, ...]:
         return tuple(parts[1]) if parts else ()
+
+    indices = clause_generics
 
     def return_clause(self, parts: Parts) -> ast.ReturnClause:
         return ast.ReturnClause(parts[1], parts[2], span=_span(parts))

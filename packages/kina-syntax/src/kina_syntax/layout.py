@@ -2,8 +2,8 @@
 
 A newline ends a statement, except inside `()` or `[]` (unless within a `{}` there), after an operator or a
 comma, or before `->`, `where`, `else` or a body's `{`. What is left has exactly one _END between statements.
-This is also where `struct`, `type`, `const`, `import`, `effect`, `where`, `with`, `handle` and `var` become
-keywords; elsewhere they are names.
+This is also where `struct`, `type`, `const`, `import`, `effect`, `format`, `structure`, `where`, `with`,
+`handle`, `var`, `is`, `route`, `to` and `top` become keywords; elsewhere they are names.
 """
 
 from __future__ import annotations
@@ -15,11 +15,29 @@ from kina_syntax.lexer import Token
 
 OPENER = {"RPAR": "LPAR", "RBRACKET": "LBRACKET", "RBRACE": "LBRACE"}
 OPENERS = frozenset(OPENER.values())
-DECLARATIONS = {word: word.upper() for word in ("fn", "struct", "type", "const", "import", "effect")}
+DECLARATIONS = {
+    word: word.upper()
+    for word in ("fn", "struct", "type", "const", "import", "effect", "format", "structure")
+}
 
 _CONTINUED_AFTER = frozenset(
     ("SIGN", "STAR", "PRODUCT", "POWER", "COMPARE", "UPDATE", "AND", "OR", "NOT", "COLON", "DOT")
-) | {"_COMMA", "_EQUALS", "_ARROW", "_RANGE", "_WHERE", "_IN", "_ELSE", "_WITH", "_ALSO", "_GIVES"}
+) | {
+    "_COMMA",
+    "_EQUALS",
+    "_ARROW",
+    "_RANGE",
+    "_WHERE",
+    "_IN",
+    "_ELSE",
+    "_WITH",
+    "_ALSO",
+    "_GIVES",
+    "_IS",
+    "_TO",
+    "_TOP",
+}
+_ROUTE_WORDS = (("to", "_TO"), ("where", "_WHERE"), ("top", "_TOP"))
 _OPERAND_ENDS = frozenset(("NAME", "LITERAL", *OPENER))
 _HEADER_CONTINUED_BEFORE = frozenset(("where", "with", "requires", "{"))
 
@@ -96,6 +114,10 @@ def _declaration(tokens: list[Token], at: int) -> tuple[Chunk, int]:
             token.type = "HANDLE"
             if stack:
                 stack[-1].bodies_due += 1 + (tokens[at].type == "LBRACE")
+        elif token.text == "is" and kept and kept[-1].type in _OPERAND_ENDS:
+            token.type = "_IS"
+        elif token.text == "route" and kept and kept[-1].type != "DOT" and _marks_route(tokens, at):
+            token.type = "ROUTE"
         elif token.text == "where" and first.type == "EFFECT" and kept[-1].type in _OPERAND_ENDS:
             token.type = "_WHERE"
         elif not stack:
@@ -115,7 +137,7 @@ def _declaration(tokens: list[Token], at: int) -> tuple[Chunk, int]:
 
 def _continues(last: Token, following: Token, stack: list[_Bracket]) -> bool:
     """Whether the newline between two tokens ends nothing."""
-    if last.type in _CONTINUED_AFTER or following.type in ("_ARROW", "_ELSE"):
+    if last.type in _CONTINUED_AFTER or following.type in ("_ARROW", "_ELSE", "_TO", "_WHERE", "_TOP"):
         return True
     if not stack:
         return following.text in _HEADER_CONTINUED_BEFORE
@@ -133,8 +155,8 @@ def _type_at(tokens: list[Token], at: int) -> str:
 
 
 def _starts_contract(tokens: list[Token], at: int) -> bool:
-    """Whether a `where` or `with` is at `at`. No statement starts with two names."""
-    return tokens[at].text in ("where", "with") and _type_at(tokens, at + 1) in ("NAME", "LITERAL")
+    """Whether a `where`, `with` or `is` is at `at`. No statement starts with two names."""
+    return tokens[at].text in ("where", "with", "is") and _type_at(tokens, at + 1) in ("NAME", "LITERAL")
 
 
 def _starts_effects(tokens: list[Token], at: int, last: Token, stack: list[_Bracket]) -> bool:
@@ -186,6 +208,38 @@ def _starts_handler(tokens: list[Token], at: int, last: Token) -> bool:
         if depth < 0 or (depth == 0 and kind == "_GIVES"):
             return False
     return False
+
+
+def _marks_route(tokens: list[Token], at: int) -> bool:
+    """Whether the `route` before `at` is the keyword. If so, makes keywords of its `to`, `where` and `top`.
+
+    Each of those follows an operand, where no name can stand.
+    """
+    if _type_at(tokens, at) not in ("NAME", "LITERAL", "SIGN", "IF", "FN", *OPENERS):
+        return False
+    found, depth, last = 0, 0, "ROUTE"
+    while found < len(_ROUTE_WORDS) and at < len(tokens):
+        word, keyword = _ROUTE_WORDS[found]
+        token = tokens[at]
+        if token.text == "\n" and not depth:
+            at = _after_newlines(tokens, at)
+            # On a line of its own, `top (x)` would be a call.
+            is_word = at < len(tokens) and tokens[at].text == word
+            is_due = word == "where" or _type_at(tokens, at + 1) in ("NAME", "LITERAL", "FN")
+            if last not in _CONTINUED_AFTER and not (is_word and is_due):
+                break
+            continue
+        depth += (token.type in OPENERS) - (token.type in OPENER)
+        if depth < 0 or (not depth and token.type in ("_END", "_COMMA", "_EQUALS", "_GIVES")):
+            break
+        if not depth and last in _OPERAND_ENDS and token.type == "NAME":
+            if token.text != word:
+                break
+            token.type = keyword
+            found += 1
+        last = token.type
+        at += 1
+    return found > 0
 
 
 def _starts_declaration(tokens: list[Token], at: int, first: Token) -> bool:

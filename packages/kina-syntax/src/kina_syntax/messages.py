@@ -9,11 +9,7 @@ from kina_syntax.layout import DECLARATIONS
 from kina_syntax.lexer import RESERVED, Token
 from kina_syntax.source import Span
 
-UNSUPPORTED_DECLARATIONS = {
-    "format": "sparse formats",
-    "structure": "tensor structures",
-    "kernel": "kernels",
-}
+UNSUPPORTED_DECLARATIONS = {"kernel": "kernels"}
 
 _OTHER_SPELLINGS = {
     "&&": "and", "&": "and", "||": "or", "|": "or", "!": "not", "~": "not", "^": "**", "=>": "->",
@@ -25,7 +21,7 @@ _OTHER_SPELLINGS = {
 _WORDS = {
     "NAME": "a name", "COLON": "`:`", "_EQUALS": "`=`", "_IN": "`in`", "_ARROW": "`->`", "_COMMA": "`,`",
     "LPAR": "`(`", "RPAR": "`)`", "RBRACKET": "`]`", "LBRACE": "`{`", "RBRACE": "`}`", "_END": "a new line",
-    "_GIVES": "`=>`",
+    "_GIVES": "`=>`", "_TO": "`to`",
 }  # fmt: skip
 
 
@@ -47,12 +43,8 @@ def unexpected(tokens: list[Token], at: int, accepted: Set[str]) -> Diagnostic:
     if token.text == "return":
         cure = "a block's value is its last expression; to leave early, put the rest under `else`"
         return Diagnostic("error", "K1070", "Kina has no `return`", token.span, help=cure)
-    if token.text == "is":
-        return not_supported("sparse, structured or sharded types (`is`)", token.span)
     if token.text == "requires" and "LBRACE" in accepted:
         return not_supported("capabilities (`requires`)", token.span)
-    if token.type == "NAME" and previous.text == "route":
-        return not_supported("routing", previous.span)
     if (previous.text, token.text) == ("target", "has"):
         return not_supported("tests of the target", previous.span)
     found = "the end of the line" if token.text == "\n" else f"`{token.text}`"
@@ -64,7 +56,7 @@ def _not_a_declaration(tokens: list[Token]) -> Diagnostic:
     token = tokens[0]
     if token.text in UNSUPPORTED_DECLARATIONS:
         return not_supported(UNSUPPORTED_DECLARATIONS[token.text], token.span)
-    cure = "a file holds `fn`, `struct`, `type`, `const`, `effect` and `import` declarations"
+    cure = "a file holds `fn`, `struct`, `type`, `const`, `effect`, `format`, `structure` and `import` declarations"
     if token.text in ("//", "/"):
         cure = "a comment starts with `#`"
     if token.text in ("let", "var") or [second.text for second in tokens[1:2]] == ["="]:
@@ -96,6 +88,14 @@ def _cure(tokens: list[Token], at: int, token: Token, accepted: Set[str]) -> str
         if previous.text == "fn":
             return f"inside a function, write `let {token.text} = fn(...) {{ ... }}`"
         return f"`{previous.text}` stands only at the top level of a file"
+    if token.type == "_IS":
+        return "`is` stands only in a type, as in `let a: f32[N, N] is lower = ...`"
+    if previous.type == "_IS":
+        return "`is` takes a format, a structure or a layout, as in `f32[N, N] is csr and lower`"
+    if previous.text == "route" or (
+        "_WHERE" in accepted and "COMPARE" not in accepted and "POWER" in accepted
+    ):
+        return "routing is written `route x to experts where router(x) top 2`"
     if "_GIVES" in accepted or "RETURN" in accepted:
         return "a clause is written `operation(a, b) => ...` or `return y => ...`"
     if tokens[0].type == "EFFECT" and token.type != "_WITH":

@@ -39,6 +39,11 @@ def unparse(node: ast.Node) -> str:
             return f"type {name}{_generics(generics)} = {unparse(value)}"
         case ast.Const(name, annotation, value):
             return f"const {name}{_after(': ', annotation)} = {unparse(value)}"
+        case ast.Format(name, generics, indices, value):
+            named = _list("()", indices) if indices else ""
+            return f"format {name}{_generics(generics)}{named} = {unparse(value)}"
+        case ast.Structure(name, generics, indices, value):
+            return f"structure {name}{_generics(generics)}{_list('()', indices)} = {unparse(value)}"
         case ast.Import(path, names):
             return f"import {'.'.join(path)} {_list(('{ ', ' }'), names)}"
         case ast.Generic(name, variadic, kind, default):
@@ -117,6 +122,17 @@ def unparse(node: ast.Node) -> str:
             text = f"fn{_list('()', parameter_types)}{_result(result, effects)}"
             # Or the list of effects would run on into what follows it.
             return f"({text})" if effects else text
+        case ast.Refined(plain, refinements):
+            return f"{_operand(plain, _SUM)} is {' and '.join(map(unparse, refinements))}"
+        case ast.ByPath(located):
+            return _list("()", located)
+        case ast.Located(path, refinements):
+            # A leading position would take the dot as part of itself.
+            steps = (path[0] + " " * (path[0].isdigit() and len(path) > 1), *path[1:])
+            return f"{'.'.join(steps)}: {' and '.join(map(unparse, refinements))}"
+        case ast.Route(rows, experts, gates, count):
+            texts = [_operand(part, _SUM) for part in (rows, experts, gates, count) if part is not None]
+            return " ".join(map(" ".join, zip(("route", "to", "where", "top"), texts, strict=False)))
         case ast.Handle(body, effects, clauses):
             return f"handle {unparse(body)}{_joined(' with ', effects)} {_lines('{}', clauses, ',')}"
         case ast.Clause(name, generics, patterns, body):
@@ -128,8 +144,10 @@ def unparse(node: ast.Node) -> str:
 
 def _level(node: ast.Node) -> int:
     match node:
-        case ast.FunctionType():
+        case ast.FunctionType() | ast.Route():
             return 0
+        case ast.Refined():
+            return _OR
         case ast.Binary(operator):
             return _LEVELS.get(operator, _PRODUCT)
         case ast.Unary(sign):

@@ -10,6 +10,7 @@ from kina_ad.batching import axes, tensors
 from kina_ad.batching.axes import INTEGER, TRUTH, ZERO, type_of
 from kina_ad.batching.batch import Batch, closed, like
 from kina_ad.batching.variation import everything, mentioned_dims, own_dims
+from kina_ad.bounds import bounded
 from kina_ad.machine import Computation, descend
 from kina_ad.marks import Ruled
 from kina_ad.replay import Copier
@@ -35,7 +36,7 @@ def run(
     """Performs a block whose parameters are known, and gives its results in the form of `targets`."""
     if not batch.variation.is_ragged(block):
         for statement in block.statements:
-            yield from descend(_statement(batch, statement))
+            yield from descend(bounded(statement.communicates, _statement(batch, statement)))
         return (yield from batch.supply(block.results, targets, span))
     body = Block((), block.statements, block.results)
     results = yield from batch.one_by_one(body, list(map(batch.one, targets)), span)
@@ -76,7 +77,7 @@ def _one_by_one(batch: Batch, statement: Statement) -> Computation[None]:
 def _tensor(batch: Batch, statement: Statement) -> Computation[None]:
     if not batch.variation.among(own_dims(statement)):
         return tensors.shift(batch, statement)
-    return (_one_by_one if isinstance(statement.op, ops.Windows | ops.Pick) else tensors.lookup)(
+    return (tensors.lookup if isinstance(statement.op, ops.Slice | ops.Update) else _one_by_one)(
         batch, statement
     )
 

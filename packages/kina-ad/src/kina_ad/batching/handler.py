@@ -11,6 +11,7 @@ from kina_ad.batching.axes import INTEGER, ZERO, type_of
 from kina_ad.batching.batch import Batch, like
 from kina_ad.batching.variation import Variation, everything, mentioned_dims
 from kina_ad.branches import settle
+from kina_ad.derivatives.recomputation import with_blocks
 from kina_ad.loops import for_loop
 from kina_ad.machine import Computation, Continuation, Effect, Handle, Resume
 from kina_ad.printing import among, may_print
@@ -127,11 +128,11 @@ class _Batching:
         carried = [_Carried(*place, state.stride(body, *place[1:3])) for place in places]
         variation = Variation([*self.inputs, *(each.start for each in carried if each.is_counter)])
         variation.spread(body.statements)
-        if variation.is_ragged(body) or self._is_ordered(body, carried):
+        if variation.is_ragged(body) or self._is_ordered(body, carried) or _stores(body, variation):
             yield Perform(loop)
         else:
             batch = Batch(op.stop, self.names, variation, Copier(self.names, self.inputs))
-            yield from self._together(batch, body, carried, loop.span)
+            yield from self._together(batch, self._loosened(body, variation), carried, loop.span)
         return (yield Resume(continuation, None))
 
     def _one_example(self, body: Block) -> Block:
@@ -140,6 +141,28 @@ class _Batching:
         ends |= {each.operands[-1] for each in body.statements if not ends.isdisjoint(each.results)}
         statements = tuple([each for each in body.statements if ends.isdisjoint(each.results)])
         return Block(body.parameters, statements, tuple([self.outputs.get(end, end) for end in body.results]))
+
+    def _loosened(self, body: Block, variation: Variation) -> Block:
+        """B-Placed. One example's layout does not say whether the batch lies along the axes that it leaves.
+
+        Unless every argument is declared to have its batch whole, such a layout is left to inference.
+        """
+        mesh = self.context.mesh
+        layouts = map(self.context.declarations.layout, self.inputs.values())
+        if mesh is None or all(layout and not layout.splits[0] for layout in layouts):
+            return body
+
+        def loosened(statement: Statement) -> Statement:
+            op = statement.op
+            if isinstance(op, ops.Placed) and op.layout and statement.operands[0] in variation:
+                return (
+                    statement
+                    if set(op.layout.axes) == set(mesh.dims)
+                    else replace(statement, op=ops.Placed(None))
+                )
+            return with_blocks(statement, lambda inner: self._loosened(inner, variation))
+
+        return replace(body, statements=tuple(map(loosened, body.statements)))
 
     def _is_ordered(self, body: Block, carried: Sequence[_Carried]) -> bool:
         if self.index in mentioned_dims(body.statements) or may_print(body.statements, among(self.functions)):
@@ -183,6 +206,14 @@ class _Batching:
             else:
                 total = yield from emit(ops.Reduce("sum", (0,), False), [whole], type_of(each.after), span)
                 yield Perform(Statement(ops.Map("add"), (each.before, total), (each.after,), span))
+
+
+def _stores(body: Block, variation: Variation) -> bool:
+    """B-Stored: whether an example has a sparse tensor of its own. A format is for one rank, so it has a pass."""
+    return any(
+        isinstance(each.op, ops.Stored | ops.Convert) and each.op.format and variation.among(each.operands)
+        for each in everything(body.statements)
+    )
 
 
 def _counted(counter: _Carried, size: Dim, span: Span | None) -> Computation[Value]:

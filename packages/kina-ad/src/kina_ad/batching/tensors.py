@@ -36,12 +36,18 @@ def _following(op: ops.Broadcast | ops.Gather | ops.Scatter) -> ops.Op:
     return replace(op, axes=(0, *shifted(op.axes)))
 
 
+def _whole_batch(op: ops.Placed) -> ops.Op:
+    return ops.Placed(op.layout and replace(op.layout, splits=((), *op.layout.splits)))
+
+
 # B-Shift: what each operation becomes once all its operands have the batch as their first axis.
 SHIFTS: Mapping[type, Callable[[Any], ops.Op]] = {
     **dict.fromkeys((ops.Map, ops.Reshape, ops.AsIndex, ops.Pick), _same),
     **dict.fromkeys((ops.Concat, ops.Windows, ops.Cumulate, ops.Sort), _next_axis),
     **dict.fromkeys((ops.Slice, ops.Update), _whole_first_axis),
     **dict.fromkeys((ops.Broadcast, ops.Gather, ops.Scatter), _following),
+    **dict.fromkeys((ops.Convert, ops.Structured, ops.Keep, ops.Like), _same),
+    ops.Placed: _whole_batch,
     ops.Reduce: lambda op: replace(op, axes=_next(op.axes)),
     ops.Transpose: lambda op: ops.Transpose((0, *_next(op.permutation))),
 }

@@ -31,6 +31,8 @@ def own_dims(statement: Statement) -> frozenset[str]:
             return fact.variables
         case ops.For(_, start, stop):
             return free_variables(start, stop)
+        case ops.Structured(structure) | ops.Keep(structure):
+            return structure.variables
         case ops.Call(_, arguments):
             return free_variables(*arguments)
         case _:

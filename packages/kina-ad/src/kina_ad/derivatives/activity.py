@@ -23,6 +23,8 @@ def sources(statement: Statement, level: int) -> tuple[Value, ...]:
             return ()
         case ops.Map(function) if function in STEPS:
             return ()
+        case ops.Stored() | ops.Like():
+            return statement.operands[:1]
         case Ruled():
             return statement.operands[: op.count + len(statement.results)]
         case _:

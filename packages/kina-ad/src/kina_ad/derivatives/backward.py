@@ -307,6 +307,7 @@ def _pullback_of(setting: Setting, function: Function) -> Function:
         Block((*body.parameters, *values(seeds)), tuple(writer.statements), results),
         tuple(each.type for each in body.parameters if is_float(each)),
         span=function.span,
+        mesh=function.mesh,
     )
 
 

@@ -7,8 +7,9 @@ handler knows only the values that depend on its own input, so it cannot confuse
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from kina_ad.derivatives.backward import Backward
@@ -16,7 +17,7 @@ from kina_ad.derivatives.recomputation import defined_by, inputs_of, with_cheap_
 from kina_ad.derivatives.residuals import Tape
 from kina_ad.derivatives.setting import Setting
 from kina_ad.derivatives.tangents import Tangents
-from kina_ad.derivatives.terms import Writer, is_float, values
+from kina_ad.derivatives.terms import Term, Writer, is_float, values
 from kina_ad.machine import Computation, Continuation, Effect, Handle, Resume
 from kina_ad.marks import Stop
 from kina_ad.residual import Close, Open, Perform
@@ -106,15 +107,20 @@ class Reverse(_Mode):
         self._tape = Tape(setting, writer, inputs)
         self._forward = writer.statements
 
-    def run(self, body: Computation[Static]) -> Computation[tuple[Static, Block]]:
+    def run(
+        self, body: Computation[Static], finish: Callable[[int, Term], Term]
+    ) -> Computation[tuple[Static, Block]]:
         """The body's result, and its pullback.
 
         The pullback takes a cotangent for each tensor of the result, and then what it reads of the forward
-        pass.
+        pass. `finish` makes the gradient by the input at a position from its cotangent.
         """
+        span = self._writer.span
         result, seeds, backward = yield Handle(self, self._returning(body))
-        gradients = values([backward.cotangents.take(each) for each in self._inputs])
+        cotangents = [backward.cotangents.take(each) for each in self._inputs]
         writer = self._writer
+        writer.span = span
+        gradients = values(list(starmap(finish, enumerate(cotangents))))
         statements = with_cheap_values_inlined(
             writer, writer.statements, gradients, defined_by(self._forward)
         )

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import get_args
 
 from kina_ad.derivatives.activity import sources, varied
 from kina_ad.derivatives.grouped import residuals
@@ -22,7 +23,16 @@ from kina_types.core.facts import at_least, divisors
 from kina_types.core.ir import Block, Statement, Value
 from kina_types.core.types import DType, TensorType
 
-_VIEWS = (ops.Broadcast, ops.Transpose, ops.Reshape, ops.Windows, ops.Constant, ops.Iota, ops.Size)
+_VIEWS = (
+    ops.Broadcast,
+    ops.Transpose,
+    ops.Reshape,
+    ops.Windows,
+    ops.Constant,
+    ops.Iota,
+    ops.Size,
+    *get_args(ops.Annotation),
+)
 
 
 class Tape:

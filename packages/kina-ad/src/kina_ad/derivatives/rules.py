@@ -12,6 +12,7 @@ from functools import reduce
 from math import pi, sqrt
 from typing import TypeAlias
 
+from kina_ad.derivatives import refinements
 from kina_ad.derivatives.cotangents import Sparse
 from kina_ad.derivatives.terms import ONE, Term, Writer, put, tensor_type
 from kina_ad.derivatives.transposes import TRANSPOSES
@@ -145,6 +146,8 @@ def tangent(writer: Writer, statement: Statement, tangents: Sequence[Term | None
             )
         case ops.Contract():
             return reduce(Term.__add__, map(again, given))
+        case _ if isinstance(op, ops.Refinement):
+            return tangents[0] and refinements.tangent(statement, tangents[0])
         case _:
             floats = (place for place, each in enumerate(operands) if each.dtype.is_float)
             return again(*((n, tangents[n] or writer.zeros(operands[n].value)) for n in floats))
@@ -165,5 +168,7 @@ def cotangent(statement: Statement, place: int, t: Term) -> Term | Sparse | None
             return t.through(ops.Contract(result, right, left), x.shape, operands[1])
         case ops.Contract(left, right, result):
             return operands[0].through(ops.Contract(left, result, right), x.shape, t)
+        case _ if isinstance(op, ops.Refinement):
+            return None if place else refinements.cotangent(statement, t)
         case _:
             return TRANSPOSES[type(op)](op, t, operands, place)

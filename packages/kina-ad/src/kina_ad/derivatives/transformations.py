@@ -10,8 +10,9 @@ from typing import TypeAlias
 from kina_ad import errors
 from kina_ad.branches import regain
 from kina_ad.derivatives.handlers import Forward, Reverse
+from kina_ad.derivatives.refinements import like
 from kina_ad.derivatives.setting import Library, Setting
-from kina_ad.derivatives.terms import Writer, is_float, tensor_type
+from kina_ad.derivatives.terms import Term, Writer, is_float, tensor_type
 from kina_ad.machine import Computation
 from kina_ad.marks import Argument, Bracket, Ruled, Stop
 from kina_ad.regions import Context, Names
@@ -37,9 +38,15 @@ class _Pull(ops.Vjp):
 
 
 class Derivatives:
-    """`apply` calls a closure. `functions` and `names` are those of the flat module, which this adds to."""
+    """`apply` calls a closure. `functions` and `names` are those of the flat module, which this adds to.
 
-    def __init__(self, context: Context, apply: Apply, functions: list[Function], names: Names) -> None:
+    Gradients end in `Like` only if the module `is_refined`.
+    """
+
+    def __init__(
+        self, context: Context, apply: Apply, functions: list[Function], names: Names, is_refined: bool
+    ) -> None:
+        self._is_refined = is_refined
         self._context = context
         self._apply = apply
         self._library = Library(functions, names)
@@ -84,9 +91,17 @@ class Derivatives:
         self, function: Static, x: Static, types: Sequence[Type], environment: Environment, span: Span | None
     ) -> Computation[Outcome]:
         """E-Vjp. The input gets a name of its own, as the function may also have captured it."""
+        originals = tensors([x])
+
+        def finish(place: int, gradient: Term) -> Term:
+            if not self._is_refined:
+                return gradient
+            declared = self._context.declarations.structures(originals[place])
+            return like(gradient, gradient.writer.term(originals[place]), declared)
+
         x = yield from _marked(x, ops.Map("cast"), span)
         handler = Reverse(*self._start(span), tensors([x]))
-        y, backward = yield from handler.run(self._call(function, x, types[0], span))
+        y, backward = yield from handler.run(self._call(function, x, types[0], span), finish)
 
         # The pullback is an ordinary closure, whose names are those of the flat function in hand.
         pullback, region = types[1], self._context.region

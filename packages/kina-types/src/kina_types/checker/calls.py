@@ -8,7 +8,17 @@ from typing import NoReturn
 
 from kina_smt import Dim
 from kina_syntax import Span, ast
-from kina_types.checker import closures, conversion, declarations, elementwise, expressions, type_forms
+from kina_types.checker import (
+    closures,
+    conversion,
+    declarations,
+    elementwise,
+    expressions,
+    marks,
+    meshes,
+    sparsity,
+    type_forms,
+)
 from kina_types.checker.codes import Code
 from kina_types.checker.inference import Inference
 from kina_types.checker.scope import RefusedError, Scope, suggestion
@@ -20,6 +30,7 @@ from kina_types.checker.terms import (
     Expected,
     Marker,
     Operand,
+    Sparsity,
     Term,
     Transformed,
     TypeName,
@@ -79,7 +90,7 @@ def refuse_missing(scope: Scope, callee: str, names: Sequence[str]) -> NoReturn:
 def is_callable(term: Term) -> bool:
     if isinstance(term, Value):
         return isinstance(term.type, FunctionType)
-    return isinstance(term, Declared | Builtin | Closure | Transformed | TypeName)
+    return isinstance(term, Declared | Builtin | Closure | Transformed | TypeName | Sparsity)
 
 
 def call(scope: Scope, node: ast.Call, expected: Expected | None) -> Term:
@@ -129,6 +140,8 @@ def apply(scope: Scope, callee: Operand, arguments: Arguments, expected: Expecte
             return closures.inline(scope, closure, callee.text, arguments, expected)
         case Value(_, FunctionType()) | Closure():
             return _function_value(scope, callee, arguments)
+        case Sparsity() as term:
+            return sparsity.applied(scope, term, arguments.positional, bool(arguments.keywords))
         case Declared() | TypeName():
             return _type(scope, callee, arguments)
         case _:
@@ -174,7 +187,8 @@ def _function_value(scope: Scope, callee: Operand, arguments: Arguments) -> Valu
 
 def _type(scope: Scope, callee: Operand, arguments: Arguments) -> Value:
     """A cast, or the constructor of a struct whose generics are written."""
-    type_ = type_forms.as_type(scope, callee)
+    written = type_forms.as_refined(scope, callee)
+    type_ = written.type
     is_cast = isinstance(type_, TensorType) and not type_.shape
     if not is_cast and not isinstance(type_, StructType):
         scope.at(callee.span).refuse(
@@ -185,12 +199,13 @@ def _type(scope: Scope, callee: Operand, arguments: Arguments) -> Value:
     if missing := [name for name in fields if name not in bound]:
         refuse_missing(scope, callee.text, missing)
     if isinstance(type_, TensorType):
-        return elementwise.cast(scope, bound["x"], type_.element)
+        return marks.apply(scope, elementwise.cast(scope, bound["x"], type_.element), written.marks)
     values = [
         conversion.convert(scope, bound[name], content, f"`{name}` of {callee.text}")
         for name, content in fields.items()
     ]
-    return scope.emit(ops.Build(), values, type_)
+    built = scope.emit(ops.Build(), values, type_)
+    return marks.apply(scope, built, marks.merged(marks.inherent(scope, type_), written.marks))
 
 
 def _declared(scope: Scope, item: Item, arguments: Arguments, expected: Expected | None) -> Value:
@@ -202,6 +217,8 @@ def _declared(scope: Scope, item: Item, arguments: Arguments, expected: Expected
         for generic in signature.generics
         if generic.name in bound
     }
+    if signature.mesh:
+        explicit |= meshes.arguments(scope, signature.mesh, name, bound.pop(signature.mesh.name, None))
     if item.effect and (known := scope.body.effects.get(item.effect.name)):
         explicit = (
             dict(zip((each.name for each in signature.generics), known.arguments, strict=False)) | explicit
@@ -225,7 +242,7 @@ def _declared(scope: Scope, item: Item, arguments: Arguments, expected: Expected
         assert signature.result is not None
         built = substitution.type(signature.result)
         scope.limit_size(built)
-        return scope.emit(ops.Build(), values, built)
+        return marks.apply(scope, scope.emit(ops.Build(), values, built), marks.inherent(scope, built))
     if item.effect:  # T-Perform
         assert signature.result is not None
         found, count = (
@@ -245,7 +262,9 @@ def _bind(scope: Scope, name: str, signature: Signature, arguments: Arguments) -
     names = [parameter.name for parameter in signature.parameters]
     if len(arguments.positional) > len(names):
         names += [each.name for each in _unmentioned(signature)]
-    others = [generic.name for generic in signature.generics if generic.name not in names]
+    axes = signature.mesh.generics if signature.mesh else ()
+    others = [generic.name for generic in signature.generics if generic.name not in (*names, *axes)]
+    others += [signature.mesh.name] if signature.mesh else []
     bound = arguments.bind(scope, name, names, others)
     if missing := [
         each.name for each in signature.parameters if each.name not in bound and each.default is None
@@ -256,6 +275,7 @@ def _bind(scope: Scope, name: str, signature: Signature, arguments: Arguments) -
 
 def _unmentioned(signature: Signature) -> list[Generic]:
     mentioned = free_variables(*(parameter.type for parameter in signature.parameters))
+    mentioned = mentioned.union(signature.mesh.generics if signature.mesh else ())
     return [generic for generic in signature.generics if generic.name not in mentioned]
 
 
@@ -346,7 +366,9 @@ def _default(
     scope: Scope, item: Item, parameter: Parameter, solved: Mapping[str, Argument], expected: Expected
 ) -> Value:
     assert parameter.default is not None
-    names = ((name, type_forms.as_term(argument)) for name, argument in solved.items())
+    names = [(name, type_forms.as_term(argument)) for name, argument in solved.items()]
+    if item.signature and (mesh := item.signature.mesh):
+        names.append((mesh.name, meshes.term(mesh, solved)))
     with scope.expanding(parameter.default.span):
         return expressions.checked(scope.seeing(names, item.unit), parameter.default, expected)[0]
 

@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from kina_syntax import ast
-from kina_types.checker import calls, conversion, declarations, expressions, nodes, signatures, type_forms
+from kina_types.checker import (
+    calls,
+    conversion,
+    declarations,
+    expressions,
+    marks,
+    nodes,
+    signatures,
+    type_forms,
+)
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import Frame, RefusedError, Scope
 from kina_types.checker.terms import (
@@ -89,8 +98,9 @@ def _enter(
             operand = expressions.operand(outer, parameter.default)
         term = operand.term
         if parameter.type is not None and term is not FAILED:
-            type_ = type_forms.resolve(outer, parameter.type)
-            term = conversion.convert(scope, operand, type_, f"`{parameter.name}` of {name}")
+            written = type_forms.marked(outer, parameter.type)
+            value = conversion.convert(scope, operand, written.type, f"`{parameter.name}` of {name}")
+            term = marks.apply(scope.at(parameter.span), value, written.marks)
         inner.define(parameter.name, term)
     if node.result is not None:
         declared = type_forms.expectation(outer, node.result, f"the result of {name}")

@@ -9,7 +9,17 @@ from itertools import count
 
 from kina_smt import Dim
 from kina_syntax import ast
-from kina_types.checker import calls, closures, conversion, expressions, facts, signatures, type_forms
+from kina_types.checker import (
+    calls,
+    closures,
+    conversion,
+    expressions,
+    facts,
+    marks,
+    signatures,
+    sparsity,
+    type_forms,
+)
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import Body, Frame, RefusedError, Scope
 from kina_types.checker.terms import (
@@ -42,9 +52,13 @@ def check(item: Item) -> None:
     if isinstance(item.node, ast.Const):
         _once(item, "body", _const)
         return
-    _once(item, "signature", signatures.read)
+    _once(item, "signature", _read)
     if isinstance(item.node, ast.Function):
         _once(item, "body", _function)
+
+
+def _read(scope: Scope, item: Item) -> None:
+    (sparsity.read if isinstance(item.node, ast.Format | ast.Structure) else signatures.read)(scope, item)
 
 
 def _once(item: Item, stage: str, work: Callable[[Scope, Item], None]) -> None:
@@ -62,7 +76,7 @@ def _once(item: Item, stage: str, work: Callable[[Scope, Item], None]) -> None:
 
 def signature(scope: Scope, item: Item) -> Signature:
     """The signature, perhaps without its result, for a use at `scope`."""
-    _once(item, "signature", signatures.read)
+    _once(item, "signature", _read)
     if "signature" not in item.finished:
         scope.refuse(Code.CIRCULAR, f"{item.node.name} is defined in terms of itself")
     if item.signature is None:
@@ -101,14 +115,19 @@ def _function(_: Scope, item: Item) -> None:
         return
     scope = header.scope
     defaults = [
-        (parameter.name, _default(scope.nested(), parameter.name, parameter.default, type_))
+        (parameter.name, _default(scope.nested(), parameter.name, parameter.default, type_.type))
         for parameter in node.parameters
         if parameter.default is not None and (type_ := header.parameters[parameter.name])
     ]
     scope.frame.parameters = ()
-    parameters = [Value(name, type_) for name, type_ in header.parameters.items() if type_]
+    parameters = [Value(name, type_.type) for name, type_ in header.parameters.items() if type_]
     scope.names.update(dict.fromkeys(header.parameters, FAILED))
-    for parameter in parameters:
+    if None in header.parameters.values():
+        # The parameter that has the error may be the one that names a pattern.
+        scope.frame.patterns.clear()
+    for parameter in marks.assume(
+        scope, parameters, [each.marks for each in header.parameters.values() if each]
+    ):
         scope.define(parameter.name, parameter)
     body = node.body
     if body is None:
@@ -171,14 +190,16 @@ def _finish(item: Item, body: Block, defaults: tuple[tuple[str, Block], ...] = (
             item.node.name_span,
             item.node.doc or "",
             () if isinstance(item.node, ast.Const) else found.effects,
+            found.mesh,
         )
 
 
 def _const(scope: Scope, item: Item) -> None:
     node = item.node
     assert isinstance(node, ast.Const)
-    type_ = type_forms.resolve(scope, node.type) if node.type else None
-    expected = Expected(type_, f"`{node.name}`") if type_ else None
+    written = type_forms.marked(scope, node.type) if node.type else None
+    type_ = written.type if written else None
+    expected = Expected(written.type, f"`{node.name}`", marks=written.marks) if written else None
     found = expressions.operand(scope, node.value, expected)
     closures.check_unused(scope.frame)
     is_dimension = isinstance(found.term, Dimension) and type_ == scalar(DType.I64)
@@ -186,7 +207,8 @@ def _const(scope: Scope, item: Item) -> None:
         item.constant = found.term
         return
     if expected:
-        found = found.holding(conversion.convert(scope, found, expected.type, f"`{node.name}`"))
+        value = conversion.convert(scope, found, expected.type, f"`{node.name}`")
+        found = found.holding(marks.apply(scope.at(found.span), value, expected.marks))
     elif isinstance(found.term, Weak):
         item.constant, found = found.term, found.holding(found.term.value)
     item.signature = Signature((), {}, (), (), None)

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from functools import partial
 
 from kina_syntax import ast
-from kina_types.checker import declarations, expressions, library, type_forms
+from kina_types.checker import declarations, expressions, library, meshes, type_forms
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import RefusedError, Scope, suggestion
 from kina_types.checker.terms import FAILED, EffectName
 from kina_types.checker.units import EffectItem, Item, Unit
-from kina_types.core.effects import BUILT_IN
+from kina_types.core.effects import BUILT_IN, COMM
 from kina_types.core.ir import Effect, Operation
 from kina_types.core.types import EffectType
 
@@ -70,6 +70,10 @@ def _effect(scope: Scope, node: ast.Expr) -> EffectType:
     name, term = head.name, scope.unit.names.get(head.name)
     if name == PURE:
         scope.refuse(Code.NOT_EFFECT, "`Pure` means no effect, so it stands alone")
+    if name == COMM.name and isinstance(node, ast.Subscript):
+        if not items:
+            scope.refuse(Code.MESH_AXIS, "`Comm[]` lists no axis", help="leave it out, or write `with Pure`")
+        return EffectType(name, meshes.axes(scope, expressions.operands(scope, items)))
     if name in BUILT_IN:
         if items:
             scope.refuse(Code.NOT_EFFECT, f"{name} takes no generic arguments")

@@ -18,8 +18,12 @@ from kina_types.checker import (
     indexing,
     inference,
     library,
+    marks,
+    meshes,
     nodes,
+    refining,
     routing,
+    sparsity,
     statements,
     type_forms,
 )
@@ -35,16 +39,18 @@ from kina_types.checker.terms import (
     ListOf,
     Literal,
     Marker,
+    MeshOf,
     Operand,
+    Sparsity,
     Term,
     Text,
     TupleOf,
-    TypeName,
     Variable,
     integer,
 )
 from kina_types.core import ops
 from kina_types.core.ir import Value
+from kina_types.core.substitute import Substitution
 from kina_types.core.types import ListType, TupleType
 
 _OPERATORS: Mapping[str, ops.Elementwise] = {
@@ -113,7 +119,11 @@ def _sound(found: list[Operand]) -> list[Operand]:
 def checked(scope: Scope, node: ast.Expr, expected: Expected) -> tuple[Value, tuple[Dim, ...]]:
     """The expression as a value of the expected type, with the run-time dimensions that it gives."""
     found = operand(scope, node, expected)
-    return inference.fulfil(scope.at(found.span), found, expected)
+    value, witnesses = inference.fulfil(scope.at(found.span), found, expected)
+    if expected.marks:
+        sizes = Substitution(dict(zip(expected.binds, witnesses, strict=True)))
+        value = marks.apply(scope.at(found.span), value, marks.sized(expected.marks, sizes))
+    return value, witnesses
 
 
 def _elaborate(scope: Scope, node: ast.Expr, expected: Expected | None) -> Term:
@@ -131,7 +141,10 @@ def _elaborate(scope: Scope, node: ast.Expr, expected: Expected | None) -> Term:
         case ast.Subscript():
             return _subscript(scope, node)
         case ast.Attribute():
-            return indexing.attribute(scope, operand(scope, node.value), node)
+            whole = operand(scope, node.value)
+            if isinstance(whole.term, MeshOf):
+                return meshes.axis(scope, whole.term, node.name)
+            return indexing.attribute(scope, whole, node)
         case ast.TupleItem():
             return indexing.subscript(scope, operand(scope, node.value), [tuple_item(node)])
         case ast.Unary():
@@ -162,6 +175,10 @@ def _elaborate(scope: Scope, node: ast.Expr, expected: Expected | None) -> Term:
             return Marker.ELLIPSIS
         case ast.FunctionType():
             return type_forms.function_type(scope, node)
+        case ast.Refined():
+            return refining.refined(scope, node)
+        case ast.ByPath():
+            scope.refuse(Code.MISPLACED, "paths can stand only after `is`")
         case ast.RunTimeDim(name):
             if f"?{name}" not in scope.names:
                 help = f"declare {name} as a generic instead"
@@ -183,7 +200,7 @@ def declared(scope: Scope, name: str) -> Term | None:
 
 
 def _lookup(scope: Scope, name: str) -> Term:
-    term = scope.names.get(name) or declared(scope, name)
+    term = scope.names.get(name) or declared(scope, name) or sparsity.built_in(scope, name)
     if term is not None:
         return term
     help = _HABITS.get(name) or suggestion(name, [*scope.names, *scope.unit.names, *table.prelude()])
@@ -200,12 +217,12 @@ def _lookup(scope: Scope, name: str) -> Term:
 
 def _mention(scope: Scope, term: Term) -> Term:
     match term:
-        case Variable(cell):
-            return scope.load(cell)
+        case Variable(cell, kept):
+            return marks.apply(scope, scope.load(cell), kept) if kept else scope.load(cell)
         case Declared(item) if isinstance(item.node, ast.Const):
             return declarations.constant(scope, item)
         case Declared(item) if isinstance(item.node, ast.Alias) and not item.node.generics:
-            return TypeName(type_forms.as_type(scope, Operand(term, scope.span)))
+            return type_forms.as_refined(scope, Operand(term, scope.span))
         case _:
             return term
 
@@ -232,7 +249,9 @@ def _subscript(scope: Scope, node: ast.Subscript) -> Term:
                 elaborate(scope, item)
         raise RefusedError
     if type_forms.is_former(whole.term):
-        return TypeName(type_forms.applied(scope, whole, spliced(scope, node.items, None)))
+        return type_forms.applied(scope, whole, spliced(scope, node.items, None))
+    if isinstance(whole.term, Sparsity):
+        return sparsity.applied(scope, whole.term, operands(scope, node.items))
     return indexing.subscript(scope, whole, indexing.subscripts(scope, node.items))
 
 
@@ -292,5 +311,6 @@ def combine(scope: Scope, operator: ast.BinaryOperator, left: Operand, right: as
         return conditions.connective(scope, function, left, lambda inner: operand(inner, right))
     pair = _sound([left, maybe(scope, right)])
     if operator == "@":
-        return contract.matmul(scope, *pair)
+        is_split = meshes.is_split(*(each.term for each in pair))
+        return meshes.split(scope, *pair) if is_split else contract.matmul(scope, *pair)
     return elementwise.apply(scope, _OPERATORS[operator], pair, f"`{operator}`")

@@ -10,7 +10,7 @@ from kina_syntax import Diagnostic, Source, Span, ast, parse, read_source
 from kina_types.checker import declarations, effects, library, nodes
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import suggestion
-from kina_types.checker.terms import FAILED, Declared, EffectName, Term
+from kina_types.checker.terms import FAILED, Declared, EffectName, Sparsity, Term
 from kina_types.checker.units import Item, Run, Unit
 from kina_types.core import ops
 from kina_types.core.effects import BUILT_IN, RANDOM, faults
@@ -146,8 +146,9 @@ class _Loader:
                         is_declared = unit.effects.get(node.name) is effect
                         unit.names[each.name] = Declared(unit.items[each.name]) if is_declared else FAILED
             elif claim(node.name, node.name_span):
-                unit.items[node.name] = Item(node, unit)
-                unit.names[node.name] = Declared(unit.items[node.name])
+                item = unit.items[node.name] = Item(node, unit)
+                is_sparsity = isinstance(node, ast.Format | ast.Structure)
+                unit.names[node.name] = Sparsity(node.name, item) if is_sparsity else Declared(item)
         unit.names.update(dict.fromkeys(unit.broken - unit.names.keys(), FAILED))
         # An imported effect brings its operations, but for those whose names are taken.
         for term in list(unit.names.values()):

@@ -18,6 +18,7 @@ from kina_types.checker.terms import Closure, ListOf, Term, TupleOf, element_of
 from kina_types.checker.units import Unit
 from kina_types.core import ops
 from kina_types.core.ir import Block, Kind, Statement, Value
+from kina_types.core.refinements import Mesh
 from kina_types.core.substitute import components, free_variables
 from kina_types.core.types import CellType, EffectType, Index, TensorType, Type
 
@@ -62,6 +63,7 @@ class Frame:
     `uses` has the places where the closures and defaults now being checked are used, outermost first.
     `quotes` has the text of each `Index` scalar that was read from a tensor.
     An obligation whose code is `granted` is not proved: it becomes a fact of the declaration.
+    `patterns` has each `Z: Pattern`, with the first parameter's tensor that names it.
     """
 
     name: str
@@ -75,6 +77,8 @@ class Frame:
     quotes: dict[Value, str] = field(default_factory=dict)
     granted: tuple[Code, ...] = ()
     parameters: tuple[str, ...] = ()
+    mesh: Mesh | None = None
+    patterns: dict[str, Value | None] = field(default_factory=dict)
 
 
 @dataclass(eq=False, slots=True)

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from kina_smt import FALSE, TRUE, Dim, Fact
 from kina_syntax import ast
-from kina_types.checker import effects, expressions, facts, integers, type_forms
+from kina_types.checker import effects, expressions, facts, integers, marks, meshes, type_forms
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import Body, Scope
 from kina_types.checker.terms import (
@@ -17,6 +17,9 @@ from kina_types.checker.terms import (
     Condition,
     Expected,
     Literal,
+    Mark,
+    PatternName,
+    TypeName,
 )
 from kina_types.checker.units import Header, Item, Parameter, Signature
 from kina_types.core.ir import Generic, Kind
@@ -41,7 +44,7 @@ def report_duplicates(scope: Scope, named: Iterable[ast.Named]) -> bool:
 def read(scope: Scope, item: Item) -> None:
     """After an error it goes on, to find the others and let a body be checked, but gives no signature."""
     node = item.node
-    assert not isinstance(node, ast.Const)
+    assert isinstance(node, ast.Function | ast.Struct | ast.Alias)
     members: Sequence[ast.Parameter | ast.Field] = ()
     if not isinstance(node, ast.Alias):
         members = node.parameters if isinstance(node, ast.Function) else node.fields
@@ -49,11 +52,13 @@ def read(scope: Scope, item: Item) -> None:
     reader.failed = report_duplicates(scope, (*node.generics, *members))
     generics = reader.generics(node.generics)
     result: Type | None = None
-    types: dict[str, Type | None] = {}
+    types: dict[str, TypeName | None] = {}
     expected = None
+    own: tuple[Mark, ...] = ()
     if isinstance(node, ast.Alias):
-        scope.frame.granted = (Code.NEGATIVE, Code.DIVISOR, Code.FACT)
-        result = reader.attempt(lambda: type_forms.resolve(scope, node.value))
+        scope.frame.granted = (Code.NEGATIVE, Code.DIVISOR, Code.FACT, Code.UNEVEN)
+        if aliased := reader.attempt(lambda: type_forms.written(scope, node.value)):
+            result, own = aliased.type, aliased.marks
     else:
         if isinstance(node, ast.Function):
             scope.frame.parameters = tuple(parameter.name for parameter in node.parameters)
@@ -68,6 +73,8 @@ def read(scope: Scope, item: Item) -> None:
         title = f"the result of an operation cannot have the run-time dimension ?{expected.binds[0]}"
         help = "make it a generic, which the caller gives"
         reader.attempt(lambda: scope.refuse(Code.CLAUSE_ESCAPE, title, help=help))
+    if item.effect:
+        reader.attempt(lambda: _plain_operation(scope, [*types.values(), expected]))
     defaults = reader.defaults(node.generics, generics)
     if scope.body.bound:
         reader.attempt(
@@ -80,13 +87,15 @@ def read(scope: Scope, item: Item) -> None:
     if reader.failed:
         return
     parameters = tuple(
-        Parameter(member.name, type_, member.default if isinstance(member, ast.Parameter) else None)
+        Parameter(member.name, type_.type, member.default if isinstance(member, ast.Parameter) else None)
         for member in members
         if (type_ := types[member.name])
     )
     if isinstance(node, ast.Struct):
         fields = tuple((parameter.name, parameter.type) for parameter in parameters)
         result = StructType(item.name, tuple(map(own_argument, generics)), fields)
+        written_marks = (each.marks for each in types.values() if each)
+        own = tuple(mark for place, each in enumerate(written_marks) for mark in marks.under(place, each))
     if result:
         scope.limit_size(result)
     generics = [
@@ -97,8 +106,30 @@ def read(scope: Scope, item: Item) -> None:
     ]
     binds, promises = (expected.binds, expected.promises) if expected else ((), ())
     item.signature = Signature(
-        tuple(generics), defaults, tuple(scope.body.facts), parameters, result, binds, promises, bound
+        tuple(generics),
+        defaults,
+        tuple(scope.body.facts),
+        parameters,
+        result,
+        binds,
+        promises,
+        bound,
+        scope.frame.mesh,
+        tuple(scope.frame.patterns),
+        own,
     )
+    if own and isinstance(node, ast.Struct):
+        scope.unit.run.marked[item.name] = item.signature
+
+
+def _plain_operation(scope: Scope, types: Iterable[TypeName | Expected | None]) -> bool:
+    place = "the signature of an operation"
+    if scope.frame.mesh or scope.frame.patterns:
+        scope.refuse(Code.KIND, f"a mesh or a pattern cannot stand in {place}")
+    for each in filter(None, types):
+        inherent = marks.inherent(scope, each.type)
+        marks.refuse_any(scope, [mark for mark in each.marks if mark not in inherent], place)
+    return True
 
 
 class _SignatureReader:
@@ -116,6 +147,14 @@ class _SignatureReader:
     def generics(self, written: Sequence[ast.Generic]) -> list[Generic]:
         generics = []
         for node in written:
+            if meshes.is_kind(node.kind):
+                self._scope.names[node.name] = FAILED
+                generics += self.attempt(partial(meshes.declare, self._scope, node)) or ()
+                continue
+            if isinstance(node.kind, ast.Name) and node.kind.name == "Pattern" and node.default is None:
+                self._scope.names[node.name] = PatternName(node.name)
+                self._scope.frame.patterns[node.name] = None
+                continue
             kind = self.attempt(partial(self._kind, node))
             generics.append(Generic(node.name, kind or Kind.TYPE))
             self._scope.frame.kinds[node.name] = generics[-1].kind
@@ -127,7 +166,7 @@ class _SignatureReader:
         if node.kind is None:
             return Kind.PACK if node.variadic else Kind.DIM
         if node.variadic or not isinstance(node.kind, ast.Name) or node.kind.name not in _KINDS:
-            help = "a generic is `N`, `*A`, `T: Float`, `P: Tree` or `X: Type`"
+            help = "a generic is `N`, `*A`, `T: Float`, `P: Tree`, `X: Type`, `M: Mesh(data)` or `Z: Pattern`"
             self._scope.at(node.kind.span).refuse(
                 Code.KIND, "this is not a kind that the generic can have", help=help
             )
@@ -137,11 +176,12 @@ class _SignatureReader:
         """The default of a generic sees those before it."""
         found = {}
         self._scope.frame.granted = (Code.NEGATIVE, Code.DIVISOR)
-        for position, (node, generic) in enumerate(zip(written, generics, strict=True)):
+        named = {generic.name: generic for generic in generics}
+        for position, node in enumerate(written):
             earlier = self._scope.seeing(
                 (each.name, self._scope.names[each.name]) for each in written[:position]
             )
-            if node.default is not None:
+            if node.default is not None and (generic := named.get(node.name)):
                 argument = self.attempt(partial(_generic_default, earlier, generic, node.default))
                 if argument is not None:
                     found[generic.name] = argument
@@ -150,9 +190,10 @@ class _SignatureReader:
 
     def members_and_facts(
         self, members: Sequence[ast.Parameter | ast.Field], where: Sequence[ast.Expr], result: ast.Expr | None
-    ) -> tuple[dict[str, Type | None], Expected | None]:
+    ) -> tuple[dict[str, TypeName | None], Expected | None]:
         """Leaves the scope knowing what the declaration needs. Facts about a `?K` are promises."""
         scope = self._scope
+        of_mesh = list(scope.body.facts)
         binds = type_forms.run_time_names(result) if result else {}
         for name in filter(scope.frame.kinds.__contains__, binds):
             self.failed = True
@@ -161,7 +202,7 @@ class _SignatureReader:
         # A divisor may be justified by any fact, so all are read before any is checked.
         unchecked = wide.nested()
         unchecked.body.doubtful = True
-        stated = [self.attempt(partial(_fact, unchecked, clause)) or TRUE for clause in where]
+        stated = [self.attempt(partial(read_fact, unchecked, clause)) or TRUE for clause in where]
         scope.body.doubtful = self.failed
         scope.assume(*(fact for fact in facts.conjuncts(*stated) if fact.variables.isdisjoint(binds)))
         promises = tuple(fact for fact in facts.conjuncts(*stated) if fact not in scope.body.facts)
@@ -169,33 +210,33 @@ class _SignatureReader:
         # What a struct needs of its generics, a parameter of its type takes for granted: its maker proved it.
         scope.frame.granted = (Code.FACT,)
         types = {
-            each.name: self.attempt(partial(type_forms.resolve, scope, each.type)) if each.type else None
+            each.name: self.attempt(partial(type_forms.marked, scope, each.type)) if each.type else None
             for each in members
         }
         scope.frame.granted = ()
         for position, clause in enumerate(where):
             later = (fact for fact in facts.conjuncts(*stated[position + 1 :]) if not facts.divisors(fact))
             checking = Scope(scope.unit, scope.frame, Body(doubtful=self.failed), wide.names, clause.span)
-            checking.assume(*scope.body.facts[written:], *stated[:position], *later)
-            self.attempt(partial(_fact, checking, clause))
+            checking.assume(*of_mesh, *scope.body.facts[written:], *stated[:position], *later)
+            self.attempt(partial(read_fact, checking, clause))
         scope.body.doubtful = self.failed
         type_ = self.attempt(partial(_closed, wide.nested(*promises), result)) if result else None
         subject = f"the result of {scope.frame.name}"
-        return types, Expected(type_, subject, tuple(binds), promises) if type_ else None
+        return types, Expected(type_.type, subject, tuple(binds), promises, type_.marks) if type_ else None
 
 
 def _generic_default(scope: Scope, generic: Generic, node: ast.Expr) -> Argument:
     return type_forms.generic_argument(scope, generic, expressions.operand(scope, node), scope.frame.name)
 
 
-def _closed(scope: Scope, node: ast.Expr) -> Type:
-    type_ = type_forms.resolve(scope, node)
-    if scope.escaping(type_):
+def _closed(scope: Scope, node: ast.Expr) -> TypeName:
+    type_ = type_forms.marked(scope, node)
+    if scope.escaping(type_.type):
         scope.at(node.span).refuse(Code.NOT_DIMENSION, "a signature cannot depend on a run-time value")
     return type_
 
 
-def _fact(scope: Scope, node: ast.Expr) -> Fact:
+def read_fact(scope: Scope, node: ast.Expr) -> Fact:
     found = expressions.operand(scope, node)
     if isinstance(found.term, Literal) and isinstance(found.term.value, bool):
         return TRUE if found.term.value else FALSE

@@ -15,6 +15,7 @@ from kina_types.checker import (
     facts,
     indexing,
     integers,
+    marks,
     shapes,
     type_forms,
 )
@@ -32,6 +33,7 @@ from kina_types.checker.terms import (
     Operand,
     Term,
     TupleOf,
+    TypeName,
     Variable,
     is_integer,
     own_type,
@@ -99,7 +101,7 @@ def _let(scope: Scope, node: ast.Let) -> None:
     bind(scope, node.pattern, found, node.mutable, declared)
 
 
-def _annotated(scope: Scope, node: ast.Let, annotation: ast.Expr) -> tuple[Operand, Type | None]:
+def _annotated(scope: Scope, node: ast.Let, annotation: ast.Expr) -> tuple[Operand, TypeName | None]:
     """The value of a `let` with a type. After an error, a stand-in of that type if there can be one."""
     subject = f"`{node.pattern.span.text}`"
     expected = scope.attempt(lambda: type_forms.expectation(scope, annotation, subject))
@@ -112,32 +114,36 @@ def _annotated(scope: Scope, node: ast.Let, annotation: ast.Expr) -> tuple[Opera
     if expected is None or result is None:
         scope.names.update(dict.fromkeys(spellings, FAILED))
         stand_in = Value("", expected.type) if expected and not expected.binds else FAILED
-        return Operand(stand_in, node.value.span), expected.type if expected else None
+        return Operand(stand_in, node.value.span), TypeName(expected.type) if expected else None
     value, witnesses = result
     for spelling, witness in zip(spellings, witnesses, strict=True):
         scope.names[spelling] = Dimension(witness)
         _respell(scope, witness, spelling)
-    type_ = Substitution(dict(zip(expected.binds, witnesses, strict=True))).type(expected.type)
+    sizes = Substitution(dict(zip(expected.binds, witnesses, strict=True)))
+    type_ = sizes.type(expected.type)
     if isinstance(type_, TensorType) and value.type != type_ and not node.mutable:
         value = scope.emit(ops.Reshape(), (value,), type_)
-    return Operand(value, node.value.span), type_
+    return Operand(value, node.value.span), TypeName(type_, marks.sized(expected.marks, sizes))
 
 
 def bind(
-    scope: Scope, pattern: ast.Pattern, found: Operand, mutable: bool = False, type_: Type | None = None
+    scope: Scope, pattern: ast.Pattern, found: Operand, mutable: bool = False, written: TypeName | None = None
 ) -> None:
-    """Gives the names of a pattern their meanings. A `var` has the `type_`, if one was written."""
+    """Gives the names of a pattern their meanings. A `var` has the type that is `written`, if any."""
     match pattern:
         case ast.NamePattern(name):
             term: Term | None = found.term
             if mutable and term is not FAILED:
-                term = scope.attempt(lambda: _variable(scope, name, found, type_))
+                term = scope.attempt(lambda: _variable(scope, name, found, written))
             scope.define(name, term or FAILED)
             if isinstance(term, Dimension):
                 _respell(scope, term.dim, name)
         case ast.TuplePattern(patterns):
             parts = scope.attempt(lambda: _unpack(scope.at(pattern.span), found, len(patterns)))
-            types = type_.items if parts and isinstance(type_, TupleType) else [None] * len(patterns)
+            types: list[TypeName | None] = [None] * len(patterns)
+            if parts and written and isinstance(written.type, TupleType):
+                items = enumerate(written.type.items)
+                types = [TypeName(item, marks.within(place, written.marks)) for place, item in items]
             for inner, part, each in zip(patterns, parts or [FAILED] * len(patterns), types, strict=True):
                 bind(scope, inner, found.holding(part), mutable, each)
 
@@ -151,9 +157,10 @@ def _respell(scope: Scope, dim: Dim, name: str) -> None:
         scope.frame.spellings[local] = name
 
 
-def _variable(scope: Scope, name: str, found: Operand, type_: Type | None) -> Variable:
+def _variable(scope: Scope, name: str, found: Operand, written: TypeName | None) -> Variable:
     value = conversion.value(scope, found)
-    return Variable(scope.emit(ops.NewCell(), (value,), CellType(type_ or value.type), name))
+    written = written or TypeName(value.type, marks.inherent(scope, value.type))
+    return Variable(scope.emit(ops.NewCell(), (value,), CellType(written.type), name), written.marks)
 
 
 def _unpack(scope: Scope, found: Operand, count: int) -> list[Term]:
@@ -204,7 +211,8 @@ class _Place:
         while isinstance(target, ast.Attribute | ast.TupleItem | ast.Subscript):
             steps.append(target)
             target = target.value
-        self._cell = self._find_cell(target)
+        variable = self._variable(target)
+        self._cell, self._marks = variable.cell, variable.marks
         self._path: list[indexing.Access] = []
         for step in reversed(steps):
             whole = Operand(self._wholes()[-1], step.value.span)
@@ -217,10 +225,10 @@ class _Place:
                     indexing.access(scope.at(step.span), whole, indexing.subscripts(scope, step.items))
                 )
 
-    def _find_cell(self, root: ast.Expr) -> Value:
+    def _variable(self, root: ast.Expr) -> Variable:
         term = self._scope.names.get(root.name) if isinstance(root, ast.Name) else None
         if isinstance(term, Variable):
-            return term.cell
+            return term
         name = expressions.operand(self._scope, root).text
         help = f"declare it with `var`, or make a copy to change: `var {name} = {name}`"
         self._scope.at(root.span).refuse(Code.NOT_ASSIGNABLE, f"`{name}` is not a `var`", help=help)
@@ -253,7 +261,7 @@ class _Place:
             for whole, part in zip(self._wholes(-1)[::-1], self._path[::-1], strict=True):
                 new = new.holding(indexing.write(self._scope, whole, part, new, self._subject()))
         value = conversion.convert(self._scope, new, self._content(), self._subject())
-        self._scope.perform(ops.Store(), (self._cell, value))
+        self._scope.perform(ops.Store(), (self._cell, marks.apply(self._scope, value, self._marks)))
 
 
 # Loops and `require`.

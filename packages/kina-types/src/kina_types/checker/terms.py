@@ -7,12 +7,14 @@ type at all. Each becomes a core value only where one is needed, in `conversion`
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, TypeAlias
 
 from kina_smt import Dim, Fact
 from kina_syntax import Span, ast
+from kina_types.core import ops
+from kina_types.core.annotations import Path
 from kina_types.core.display import show
 from kina_types.core.ir import Value
 from kina_types.core.types import (
@@ -93,10 +95,53 @@ class ListOf:
 
 
 @dataclass(frozen=True, slots=True)
+class Mark:
+    """What a written type says of the leaf at `path`. `pattern` is the Z of `csr(Z)`."""
+
+    path: Path
+    annotation: ops.Annotation
+    span: Span = field(compare=False)
+    pattern: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class MeshOf:
+    """A generic `M: Mesh(data, model)`, with the dimension that each axis is."""
+
+    name: str
+    axes: tuple[tuple[str, Dim], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Split:
+    """`B @ M.data`, which only a type can hold."""
+
+    dim: Dim
+    axes: tuple[Dim, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class PatternName:
+    """A generic `Z: Pattern`."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Sparsity:
+    """A format or a structure, with its arguments if it has been given any. Only `nm` has no `item`."""
+
+    name: str
+    item: Item | None
+    arguments: tuple[Operand, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Variable:
     """What the name of a `var` is bound to. Mentioning it loads the cell."""
 
     cell: Value
+    marks: tuple[Mark, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +149,7 @@ class TypeName:
     """A type. An element type is the type of its scalars."""
 
     type: Type
+    marks: tuple[Mark, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,6 +220,7 @@ UNIT = TupleOf(())
 Term: TypeAlias = (
     Value | Dimension | Literal | Weak | Choice | Condition | Guard | Text | TupleOf | ListOf | Pack
     | Variable | TypeName | Declared | EffectName | Builtin | Closure | Transformed | Marker
+    | MeshOf | Split | PatternName | Sparsity
 )
 # fmt: on
 
@@ -218,6 +265,7 @@ class Expected:
     subject: str | None = None
     binds: tuple[str, ...] = ()
     promises: tuple[Fact, ...] = ()
+    marks: tuple[Mark, ...] = ()
 
 
 # The context of an expression whose value is dropped.
@@ -323,6 +371,14 @@ def describe(term: Term) -> str:
             return f"a function made by {name}"
         case Variable(cell):
             return show(cell.type)
+        case MeshOf(name):
+            return f"the mesh {name}"
+        case Split():
+            return "a split dimension, which stands only as an axis or an argument of a type"
+        case PatternName(name):
+            return f"the pattern {name}"
+        case Sparsity(name, item):
+            return f"the {'format' if item and isinstance(item.node, ast.Format) else 'structure'} {name}"
         case Marker():
             return term.value
 

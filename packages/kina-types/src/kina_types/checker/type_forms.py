@@ -3,10 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from kina_smt import Dim
 from kina_syntax import ast
-from kina_types.checker import conversion, declarations, effects, expressions, integers, nodes, shapes
+from kina_types.checker import (
+    conversion,
+    declarations,
+    effects,
+    expressions,
+    integers,
+    marks,
+    meshes,
+    nodes,
+    shapes,
+)
 from kina_types.checker.builtins import table
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import Scope
@@ -15,8 +26,12 @@ from kina_types.checker.terms import (
     Dimension,
     Expected,
     ListOf,
+    Mark,
     Marker,
+    MeshOf,
     Operand,
+    PatternName,
+    Split,
     Term,
     TupleOf,
     TypeName,
@@ -29,6 +44,7 @@ from kina_types.checker.units import Item, Signature
 from kina_types.core.display import show
 from kina_types.core.ir import Generic, Kind
 from kina_types.core.kinds import is_batchable
+from kina_types.core.refinements import Layout
 from kina_types.core.substitute import Substitution
 from kina_types.core.types import (
     Argument,
@@ -54,8 +70,19 @@ _FORMS = {
 }
 
 
+def written(scope: Scope, node: ast.Expr) -> TypeName:
+    """A type with the marks that are written in it."""
+    return as_refined(scope, expressions.operand(scope, node))
+
+
+def marked(scope: Scope, node: ast.Expr) -> TypeName:
+    """A type with all the marks that a value of it has, which include those of the structs in it."""
+    found = written(scope, node)
+    return TypeName(found.type, marks.merged(marks.inherent(scope, found.type), found.marks))
+
+
 def resolve(scope: Scope, node: ast.Expr) -> Type:
-    return as_type(scope, expressions.operand(scope, node))
+    return written(scope, node).type
 
 
 def run_time_names(node: ast.Expr) -> dict[str, ast.RunTimeDim]:
@@ -72,7 +99,8 @@ def expectation(scope: Scope, node: ast.Expr, subject: str) -> Expected:
     """A type that may have run-time dimensions, which are bound in the order of `run_time_names`."""
     binds = {name: scope.fresh(name) for name in run_time_names(node)}
     inner = with_run_time(scope, binds) if binds else scope
-    return Expected(resolve(inner, node), subject, tuple(binds.values()))
+    found = marked(inner, node)
+    return Expected(found.type, subject, tuple(binds.values()), marks=found.marks)
 
 
 def function_type(scope: Scope, node: ast.FunctionType) -> TypeName:
@@ -80,8 +108,8 @@ def function_type(scope: Scope, node: ast.FunctionType) -> TypeName:
         title = "a function type cannot have a run-time dimension"
         scope.at(part.span).refuse(Code.MISPLACED, title, help="only the result of a declared function can")
     *parameters, result = expressions.operands(scope, (*node.parameters, node.result))
-    types = tuple(as_type(scope, each) for each in parameters)
-    return TypeName(FunctionType(types, as_type(scope, result), effects.bound(scope, node.effects)))
+    types = tuple(as_type(scope, each, "a function type") for each in (*parameters, result))
+    return TypeName(FunctionType(types[:-1], types[-1], effects.bound(scope, node.effects)))
 
 
 def is_former(term: Term) -> bool:
@@ -100,13 +128,21 @@ def unhidden(operand: Operand) -> Operand:
     return operand
 
 
-def as_type(scope: Scope, operand: Operand) -> Type:
+def as_type(scope: Scope, operand: Operand, place: str = "an argument of a type or a call") -> Type:
+    found = as_refined(scope, operand)
+    marks.refuse_any(scope.at(operand.span), found.marks, place)
+    return found.type
+
+
+def as_refined(scope: Scope, operand: Operand) -> TypeName:
     operand = unhidden(operand)
     scope, term = scope.at(operand.span), operand.term
     if isinstance(term, TypeName):
-        return term.type
+        return term
     if isinstance(term, TupleOf):
-        return TupleType(tuple(as_type(scope, item) for item in shapes.items(operand)))
+        items = [as_refined(scope, item) for item in shapes.items(operand)]
+        inner = (mark for place, item in enumerate(items) for mark in marks.under(place, item.marks))
+        return TypeName(TupleType(tuple(item.type for item in items)), tuple(inner))
     if is_former(term):
         return applied(scope, operand, [])
     scope.refuse(Code.BAD_TYPE, "this is not a type", operand.label)
@@ -119,16 +155,38 @@ def as_element(scope: Scope, operand: Operand) -> Element:
     return type_.element
 
 
-def applied(scope: Scope, former: Operand, arguments: Sequence[Operand]) -> Type:
+def applied(scope: Scope, former: Operand, arguments: Sequence[Operand]) -> TypeName:
     """`former[arguments]`."""
     match former.term, arguments:
         case (TypeName(), _):
-            shape = tuple(shapes.axis_argument(scope, argument) for argument in arguments)
-            return TensorType(as_element(scope, former), shape)
+            return _tensor(scope, former, arguments)
         case (Marker.TENSOR, [element, Operand(ListOf()) as axes]):
-            return TensorType(as_element(scope, element), shapes.shape_argument(scope, axes))
+            return _tensor(scope, element, shapes.items(axes))
         case (Marker.LIST, [item, length]):
-            return ListType(as_type(scope, item), integers.natural(scope, length, "a length"))
+            inner = as_refined(scope, item)
+            type_ = ListType(inner.type, integers.natural(scope, length, "a length"))
+            return TypeName(type_, marks.under(None, inner.marks))
+        case (Declared(item), _):
+            return _instance(scope, item, arguments)
+        case _:
+            return TypeName(_plain(scope, former, arguments))
+
+
+def _unsplit(operand: Operand) -> Operand:
+    return operand.holding(Dimension(operand.term.dim)) if isinstance(operand.term, Split) else operand
+
+
+def _tensor(scope: Scope, element: Operand, axes: Sequence[Operand]) -> TypeName:
+    shape = tuple(shapes.axis_argument(scope, _unsplit(axis)) for axis in axes)
+    tensor = TensorType(as_element(scope, element), shape)
+    splits = tuple(axis.term.axes if isinstance(axis.term, Split) else () for axis in axes)
+    if not any(splits):
+        return TypeName(tensor)
+    return TypeName(tensor, (Mark((), meshes.placed(scope, tensor, Layout(splits)), scope.span),))
+
+
+def _plain(scope: Scope, former: Operand, arguments: Sequence[Operand]) -> Type:
+    match former.term, arguments:
         case (Marker.INDEX, [bound]):
             return scalar(Index(integers.natural(scope, bound, "a bound")))
         case (Marker.WIDE, [element]):
@@ -138,24 +196,44 @@ def applied(scope: Scope, former: Operand, arguments: Sequence[Operand]) -> Type
             if not is_batchable(type_, scope.frame.kinds):
                 scope.at(item.span).refuse(Code.BAD_TYPE, "only a nest of tensors can be batched", item.label)
             return batched(type_, integers.natural(scope, size, "a size"))
-        case (Declared(item), _):
-            return _instance(scope, item, arguments)
         case _:
             assert isinstance(former.term, Marker)
             scope.refuse(Code.BAD_TYPE, f"{former.term.value} is written as in `{_FORMS[former.term]}`")
 
 
-def _instance(scope: Scope, item: Item, written: Sequence[Operand]) -> Type:
-    substitution = Substitution(generic_arguments(scope, item, written))
-    result = declarations.signature(scope, item).result
+def _instance(scope: Scope, item: Item, written: Sequence[Operand]) -> TypeName:
+    signature = declarations.signature(scope, item)
+    named = [each.term.name for each in written if isinstance(each.term, PatternName)]
+    if named and len(named) != len(signature.patterns):
+        title = f"{item.node.name} takes {plural(len(signature.patterns), 'pattern')}, not {len(named)}"
+        scope.refuse(Code.PATTERN, title)
+    written = [each for each in written if not isinstance(each.term, PatternName)]
+    splits: dict[str, tuple[Dim, ...]] = {}
+    substitution = Substitution(generic_arguments(scope, item, written, splits))
+    result = signature.result
     assert result is not None
-    return substitution.type(result)
+    patterns = dict(zip(signature.patterns, named, strict=False))
+    # A struct's own marks go with its type, wherever that stands. Only the names of patterns are news.
+    own = (mark for mark in signature.marks if isinstance(item.node, ast.Alias) or mark.pattern in patterns)
+    found = marks.merged(
+        (replace(mark, span=scope.span) for mark in marks.instantiated(own, result, substitution, patterns)),
+        meshes.split_arguments(scope, result, substitution, splits) if splits else (),
+    )
+    return TypeName(substitution.type(result), found)
 
 
-def generic_arguments(scope: Scope, item: Item, written: Sequence[Operand]) -> dict[str, Argument]:
-    """What each generic of a struct or an alias stands for in `item[written]`."""
+def generic_arguments(
+    scope: Scope, item: Item, written: Sequence[Operand], splits: dict[str, tuple[Dim, ...]] | None = None
+) -> dict[str, Argument]:
+    """What each generic of a struct or an alias stands for in `item[written]`. Those with `@` join `splits`."""
     signature, name = declarations.signature(scope, item), item.node.name
     generics, arguments = signature.generics, list(written)
+    solved: dict[str, Argument] = {}
+    if signature.mesh:
+        mesh = next((each for each in arguments if isinstance(each.term, MeshOf)), None)
+        solved = meshes.arguments(scope, signature.mesh, name, mesh)
+        generics = tuple(generic for generic in generics if generic.name not in solved)
+        arguments = [each for each in arguments if each is not mesh]
     packs = [position for position, generic in enumerate(generics) if generic.kind is Kind.PACK]
     spare = len(arguments) - len(generics) + 1
     if len(packs) == 1 and spare >= 0 and not any(isinstance(each.term, ListOf) for each in arguments):
@@ -168,10 +246,10 @@ def generic_arguments(scope: Scope, item: Item, written: Sequence[Operand]) -> d
         form = f"{name}[{', '.join(spelling(generic) for generic in generics)}]" if generics else name
         title = f"{name} takes {plural(len(generics), 'generic argument')}, not {len(written)}"
         scope.refuse(Code.BAD_TYPE, title, help=f"it is declared as `{form}`")
-    solved = {
-        generic.name: generic_argument(scope, generic, argument, name)
-        for generic, argument in zip(generics, arguments, strict=False)
-    }
+    for generic, argument in zip(generics, arguments, strict=False):
+        if splits is not None and isinstance(argument.term, Split):
+            splits[generic.name], argument = argument.term.axes, _unsplit(argument)
+        solved[generic.name] = generic_argument(scope, generic, argument, name)
     for generic in generics[len(arguments) :]:
         solved[generic.name] = Substitution(solved).argument(signature.defaults[generic.name])
     demand_facts(scope, item, signature, Substitution(solved))
@@ -180,8 +258,14 @@ def generic_arguments(scope: Scope, item: Item, written: Sequence[Operand]) -> d
 
 def demand_facts(scope: Scope, item: Item, signature: Signature, substitution: Substitution) -> None:
     """Proves what a declaration needs of its generics."""
-    code = Code.NEGATIVE if isinstance(item.node, ast.Alias) else Code.FACT
     for fact in signature.facts:
+        code = Code.NEGATIVE if isinstance(item.node, ast.Alias) else Code.FACT
+        if (
+            code is Code.NEGATIVE
+            and signature.mesh
+            and not fact.variables.isdisjoint(signature.mesh.generics)
+        ):
+            code = Code.UNEVEN
         goal = substitution.fact(fact)
         label = "" if goal == fact else f"here that is `{goal}`"
         scope.demand(goal, code, f"{item.node.name} needs `{fact}`", label)

@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from kina_smt import Fact, Solver
 from kina_syntax import Diagnostic, ast
-from kina_types.checker.terms import Expected, Term
+from kina_types.checker.terms import Expected, Mark, Term, TypeName
 from kina_types.core.ir import Function, Generic
+from kina_types.core.refinements import Mesh, Structure
 from kina_types.core.types import Argument, EffectType, Type
 
 if TYPE_CHECKING:
     from kina_types.checker.scope import Scope
+    from kina_types.checker.sparsity import Levels
 
-Definition: TypeAlias = ast.Function | ast.Struct | ast.Alias | ast.Const
+Definition: TypeAlias = ast.Function | ast.Struct | ast.Alias | ast.Const | ast.Format | ast.Structure
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +32,7 @@ class Signature:
     """What a caller needs to know of a function, of a struct (as its constructor) or of an alias.
 
     `result` is None until it has been inferred. `defaults` are those of the generics. `effects` is
-    a written `with`.
+    a written `with`. `marks` are what a struct or an alias says of its leaves.
     """
 
     generics: tuple[Generic, ...]
@@ -41,6 +43,9 @@ class Signature:
     binds: tuple[str, ...] = ()
     promises: tuple[Fact, ...] = ()
     effects: tuple[EffectType, ...] | None = None
+    mesh: Mesh | None = None
+    patterns: tuple[str, ...] = ()
+    marks: tuple[Mark, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +53,7 @@ class Header:
     """What a function's body is checked with, even if its signature has an error."""
 
     scope: Scope
-    parameters: Mapping[str, Type | None]
+    parameters: Mapping[str, TypeName | None]
     result: Expected | None
 
 
@@ -69,6 +74,7 @@ class Item:
     header: Header | None = None
     function: Function | None = None
     constant: Term | None = None
+    sparsity: Levels | Structure | None = None
 
     @property
     def name(self) -> str:
@@ -111,6 +117,7 @@ class Run:
     """`needed` has the items that the core module is made of, in order. Checking one may add more.
 
     `library` loads a module of std. `effects` has those of every file that is loaded, by their names in core.
+    `marked` has the structs whose fields have refinements.
     """
 
     library: Callable[[str], Unit]
@@ -118,6 +125,7 @@ class Run:
     solver: Solver = field(default_factory=Solver)
     diagnostics: dict[tuple[str, str, int, int], Diagnostic] = field(default_factory=dict)
     needed: dict[Item, None] = field(default_factory=dict)
+    marked: dict[str, Signature] = field(default_factory=dict)
 
     def report(self, diagnostic: Diagnostic) -> None:
         """Records a diagnostic, once: a closure or a default is checked again at each use."""

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from kina_smt import Dim, Fact
 from kina_syntax import Source, Span
+from kina_types.core.refinements import Allowance, Mesh
 from kina_types.core.types import EffectType, Type
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class Statement:
 
     `binds` names the run-time dimensions that the statement finds, and `promises` are the facts that it
     establishes about them. Both hold for the rest of the block, and result types may use them.
+    `communicates` bounds the collectives that it may cost, if a `with` around it does.
     """
 
     op: Op
@@ -44,6 +46,7 @@ class Statement:
     span: Span | None = None
     binds: tuple[str, ...] = ()
     promises: tuple[Fact, ...] = ()
+    communicates: Allowance | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -92,6 +95,7 @@ class Function:
     span: Span | None = None
     doc: str = ""
     effects: tuple[EffectType, ...] | None = None
+    mesh: Mesh | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,10 +5,46 @@ None of them changes the meaning of a program, so core carries them on statement
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 from kina_smt import Dim, Fact
+from kina_syntax import Span
+
+# What the name of each index of a structure starts with, and the name of no other dimension.
+INDEX = "@"
+
+
+@dataclass(frozen=True, slots=True)
+class Mesh:
+    """A generic `M: Mesh(data, model)`. Each axis is a dimension generic, such as `M.data`: its size."""
+
+    name: str
+    axes: tuple[str, ...]
+
+    @property
+    def generics(self) -> tuple[str, ...]:
+        return tuple(f"{self.name}.{axis}" for axis in self.axes)
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        return tuple(map(Dim.var, self.generics))
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    """The only mesh axes over which a statement may communicate, and the function whose `with` says so."""
+
+    axes: frozenset[Dim]
+    function: str = field(default="", compare=False)
+    span: Span | None = field(default=None, compare=False)
+
+    def within(self, outer: Allowance | None) -> Allowance:
+        """What both allow, in the name of the one that allows less."""
+        if outer is None or self.axes <= outer.axes:
+            return self
+        return replace(min(self, outer, key=lambda each: len(each.axes)), axes=self.axes & outer.axes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +57,11 @@ class Layout:
 
     splits: tuple[tuple[Dim, ...], ...]
     partial: tuple[Dim, ...] = ()
+
+    @property
+    def axes(self) -> tuple[Dim, ...]:
+        """The mesh axes along which devices hold different things."""
+        return (*(axis for axes in self.splits for axis in axes), *self.partial)
 
 
 LevelKind: TypeAlias = Literal["dense", "compressed", "singleton"]
@@ -44,7 +85,7 @@ class Level:
 class Format:
     """Storage, level by level. The name is only for messages: formats with the same levels are the same."""
 
-    name: str
+    name: str = field(compare=False)
     levels: tuple[Level, ...]
 
 
@@ -55,7 +96,37 @@ class Structure:
     With `most = (n, m)`, also at most n of each aligned m along the last axis are.
     """
 
-    name: str
+    name: str = field(compare=False)
     indices: tuple[str, ...]
     fact: Fact
     most: tuple[int, int] | None = None
+
+    @property
+    def variables(self) -> frozenset[str]:
+        """The dimensions that it depends on."""
+        return self.fact.variables.difference(self.indices)
+
+
+def layout_fault(layout: Layout) -> Dim | None:
+    """A mesh axis that a layout uses twice, if there is one."""
+    used = layout.axes
+    return next((axis for place, axis in enumerate(used) if axis in used[:place]), None)
+
+
+def format_fault(levels: Sequence[Level], rank: int) -> str | None:
+    """Why these levels are no format for a tensor of that rank, if they are not."""
+    if not levels:
+        return "it has no level"
+    if {level.axis for level in levels} != set(range(rank)):
+        return f"its levels must hold each of the {rank} axes"
+    for axis in range(rank):
+        held = [level for level in levels if level.axis == axis]
+        parts, blocks = [level.part for level in held], {level.block for level in held}
+        if min(blocks) < 1:
+            return "a block has at least one entry"
+        if (parts, blocks) != (["whole"], {1}) and (parts != ["outer", "inner"] or len(blocks) > 1):
+            return "an index has one level, or one for `i // b` and a later one for `i % b`"
+    for above, level in zip((None, *levels), levels, strict=False):
+        if level.kind == "singleton" and (above is None or above.kind == "dense"):
+            return "a singleton level follows a compressed or a singleton level"
+    return None

@@ -6,9 +6,11 @@ Types bind no names and all names are replaced at once, so substitution cannot c
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import reduce
 
 from kina_smt import Dim, Fact
+from kina_types.core.refinements import Layout, Structure
 from kina_types.core.types import (
     Argument,
     CellType,
@@ -113,6 +115,13 @@ class Substitution:
                 replacement = self.arguments.get(name)
                 item = replacement if isinstance(replacement, Type) else TypeVariable(name)
                 return reduce(batched, map(self.dim, reversed(axes)), item)
+
+    def layout(self, layout: Layout) -> Layout:
+        splits = tuple(tuple(map(self.dim, axes)) for axes in layout.splits)
+        return Layout(splits, tuple(map(self.dim, layout.partial)))
+
+    def structure(self, structure: Structure) -> Structure:
+        return replace(structure, fact=self.fact(structure.fact))
 
     def effect(self, effect: EffectType) -> EffectType:
         return EffectType(effect.name, tuple(map(self.argument, effect.arguments)))

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from functools import cache, partial
 
-from kina_types.checker import elementwise, handlers, transformations
+from kina_types.checker import elementwise, handlers, meshes, sparsity, transformations
 from kina_types.checker.builtins import contract, join, lookup, make, output, rearrange, reduce
 from kina_types.checker.scope import Scope
 from kina_types.checker.terms import Builtin, Literal, Marker, Operand, Term, TypeName, scalar
@@ -55,6 +55,10 @@ def prelude() -> Mapping[str, Term]:
         Builtin("top_k", ("x", "k", "axis"), lookup.top_k, 1),
         Builtin("compress", ("x", "mask", "axis"), lookup.compress, 1),
         Builtin("as_index", ("i", "N"), lookup.as_index),
+        Builtin("reshard", ("x",), meshes.reshard),
+        Builtin("sparse", ("x", "format"), sparsity.sparse),
+        Builtin("dense", ("x",), sparsity.dense),
+        Builtin("keep", ("x", "structure"), sparsity.keep),
         Builtin("print", ("*values",), output.print_line),
         Builtin("resume", ("*v",), handlers.resume_elsewhere),
         *transformations.builtins(),

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from kina_smt import Dim
 from kina_syntax import Diagnostic
+from kina_types.core.effects.declared import COMM
 from kina_types.core.effects.uses import Use
 from kina_types.core.ir import Block, Function, Generic, Kind, Value
 from kina_types.core.kinds import own_argument
@@ -134,7 +135,9 @@ class Activation:
         return self._renaming(type_).type(type_)
 
     def effect(self, effect: EffectType) -> EffectType:
-        return EffectType(effect.name, tuple(map(self.argument, effect.arguments)))
+        # Which axes `Comm` allows is checked where collectives are planned.
+        arguments = () if effect.name == COMM.name else effect.arguments
+        return EffectType(effect.name, tuple(map(self.argument, arguments)))
 
     def _renaming(self, argument: Argument) -> Substitution:
         kinds: dict[str, Kind] = {}

@@ -1,4 +1,4 @@
-"""Reads the small forms of `.kir`: names, numbers, dimensions, facts and element types."""
+"""Reads the small forms of `.kir`: names, numbers, dimensions, facts, element types and refinements."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import TypeVar
+from typing import TypeVar, cast, get_args
 
 from kina_smt import And, Compare, Dim, Fact, Not, Or, TooComplexError
 from kina_syntax import Span
 from kina_syntax.sexpr import List, SExpr, String, Symbol
 from kina_types.core.kir.grammar import ATOMS, INTEGER, NOTHING
 from kina_types.core.ops import Number
+from kina_types.core.refinements import Format, Layout, Level, LevelKind, Structure
 from kina_types.core.types import DType, Element, ElementVariable, Index, Pack
 
 T = TypeVar("T")
@@ -141,6 +142,44 @@ def element(form: SExpr) -> Element:
             return DType(form.text)
         case _:
             raise expected("an element type, such as f32, (index N) or (float T)", form)
+
+
+def layout(form: SExpr) -> Layout:
+    match split(form):
+        case "layout", [splits, partial]:
+            return Layout(each(lambda axes: each(dim, axes), splits), each(dim, partial))
+        case _:
+            raise expected("(layout ((AXIS ...) ...) (AXIS ...))", form)
+
+
+def format_(form: SExpr) -> Format:
+    match split(form):
+        case "format", [label, *levels]:
+            return Format(text(label), tuple(map(_level, levels)))
+        case _:
+            raise expected('(format "NAME" LEVEL ...)', form)
+
+
+def _level(form: SExpr) -> Level:
+    match form:
+        case List([kind, held, *blocked]):
+            level = (cast("LevelKind", word(get_args(LevelKind), kind)), integer(held))
+            match blocked:
+                case []:
+                    return Level(*level)
+                case [Symbol("outer" | "inner" as part), block]:
+                    return Level(*level, "outer" if part == "outer" else "inner", integer(block))
+    raise expected("a level, such as (dense 0) or (compressed 1 outer 4)", form)
+
+
+def structure(form: SExpr) -> Structure:
+    match split(form):
+        case "structure", [label, indices, where]:
+            return Structure(text(label), each(name, indices), fact(where))
+        case "structure", [label, indices, where, List([most, group])]:
+            return Structure(text(label), each(name, indices), fact(where), (integer(most), integer(group)))
+        case _:
+            raise expected('(structure "NAME" (INDEX ...) FACT)', form)
 
 
 def _is_integer(form: SExpr) -> bool:

@@ -10,6 +10,7 @@ from kina_types.core.display import show
 from kina_types.core.facts import at_least, divisors
 from kina_types.core.ir import Effect, Generic, Kind, Value
 from kina_types.core.kinds import has_kind
+from kina_types.core.refinements import INDEX
 from kina_types.core.substitute import components
 from kina_types.core.subtyping import Conditions, same_shape, subelement, subtype
 from kina_types.core.types import (
@@ -56,13 +57,15 @@ class Scope:
     resumption: FunctionType | None = None
     kinds: Mapping[str, Kind] = field(default_factory=dict)
     facts: tuple[Fact, ...] = ()
+    mesh: tuple[Dim, ...] = ()
     _well_formed: set[Argument] = field(default_factory=set, init=False)
 
-    def bind(self, names: Iterable[str], kind: Kind = Kind.DIM) -> Scope:
+    def bind(self, names: Iterable[str], kind: Kind = Kind.DIM, are_indices: bool = False) -> Scope:
         """No name hides another, or the facts about the old one would be taken for facts about the new."""
         kinds = dict(self.kinds)
         for name in names:
             need(name not in kinds, f"{name} is already in scope", MISNAMED)
+            need(are_indices or not name.startswith(INDEX), f"{name} is the name of an index", MISNAMED)
             kinds[name] = kind
         return self if len(kinds) == len(self.kinds) else replace(self, kinds=kinds)
 
@@ -155,8 +158,15 @@ class Scope:
     def effect(self, effect: EffectType) -> Effect:
         """W-Effect. Gives the declaration."""
         need(effect.name in self.effects, f"there is no effect {effect.name}", MISNAMED)
-        self.instantiate(self.effects[effect.name].generics, effect.arguments)
+        if effect.name == "Comm":
+            self.mesh_axes(effect.arguments)
+        else:
+            self.instantiate(self.effects[effect.name].generics, effect.arguments)
         return self.effects[effect.name]
+
+    def mesh_axes(self, axes: Iterable[Argument]) -> None:
+        for axis in axes:
+            need(axis in self.mesh, f"{show(axis)} is not an axis of the function's mesh", MISNAMED)
 
     def bound(self, effects: Sequence[EffectType] | None) -> None:
         names = [self.effect(effect).name for effect in effects or ()]
