@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from . import attention_memory, comparison, decoding, machine, startup
-from .cases import DECODING, GRADIENTS, MODELS, PEERS, SUITE, TRIVIAL_CALL
+from .cases import DECODING, GRADIENTS, MODELS, PEERS, ROUTING, SUITE, TRIVIAL_CALL
 from .comparison import Run
 from .figures import Figure
 from .reports import Report
@@ -23,9 +23,9 @@ _MEASURES: dict[str, Callable[[Run], list[Figure]]] = {
     attention_memory.NAME: attention_memory.measure,
     startup.CHECK_NAME: startup.measure_check,
     startup.NAME: startup.measure,
-    **{case.name: partial(comparison.measure, case) for case in GRADIENTS},
+    **{case.name: partial(comparison.measure, case) for case in (*GRADIENTS, *ROUTING)},
 }
-_GROUPS = {"suite": SUITE, "models": MODELS, "decoding": DECODING, "gradients": GRADIENTS}
+_GROUPS = {"suite": SUITE, "models": MODELS, "decoding": DECODING, "gradients": GRADIENTS, "routing": ROUTING}
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -266,4 +266,20 @@ GRADIENTS = (
     ),
 )
 
+ROUTING = tuple(
+    Case(
+        f"mixture-{name}",
+        "mixture_gradient",
+        partial(inputs.mixture, 4096, 512, 1024, 16, skew),
+        1e-4,
+        ratio=0.7,
+        operations=6 * 2 * (2 * 4096) * 512 * 1024,
+        source=Path(__file__).parent / "routing.kina",
+        variant=Variant("dense products", "dense_products", same_result=False, ratio=1.25),
+        reference="torch",
+        peers=("torch",),
+    )
+    for name, skew in (("balanced", 0.0), ("skewed", 1.5))
+)
+
 TRIVIAL_CALL = Case("trivial-call", "add", partial(normal, (4,), (4,)), 0.0, seconds=5e-6)

@@ -72,6 +72,17 @@ def tower(batch: int, layers: int, width: int) -> list[Any]:
     return [{"up": up / width**0.5, "down": down / (4 * width * layers) ** 0.5}, x]
 
 
+def mixture(tokens: int, width: int, hidden: int, experts: int, skew: float) -> list[Any]:
+    """A layer with its input, and the rows for dense products. Expert e is favoured as `(e + 1) ** -skew`."""
+    shapes = (tokens, width), (width, experts), (experts, width, hidden), (experts, hidden, width)
+    x, gate, up, down = normal(*shapes)
+    # On this grid the router's sums are exact and never equal, so every framework chooses the same experts.
+    x, gate = np.round(x * 16) / 16, np.round(gate * 1024 / width**0.5) / 1024
+    ranks = np.arange(experts)
+    x[:, 0], gate[0] = 1, np.round(-skew * np.log1p(ranks) * 16) / 16 + ranks * 2.0**-18
+    return [{"x": x, "gate": gate, "up": up / width**0.5, "down": down / hidden**0.5}, np.tile(x, (2, 1))]
+
+
 def heads(count: int, length: int, width: int) -> list[Any]:
     """Queries, keys and values."""
     return normal(*[(count, length, width)] * 3)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from build_support import build
-from cli_support import assert_close, both_backends, every_backend, loads
+from cli_support import ROOT, assert_close, both_backends, every_backend, loads
 from routing_support import MIXTURE, arguments, gradient, mixture, routed, slope
 from scipy.special import softmax
 
@@ -88,12 +88,19 @@ def test_half_precision(backend):
     assert_close(y, mixture(*(each.astype(np.float64) for each in point)), 1e-2)
 
 
+def test_the_example_learns():
+    before, after, imbalance = kina.load(ROOT / "examples/mixture.kina").main()
+    assert after < before / 5
+    assert imbalance < 2
+
+
 WHICH = """
 fn which[T, E, K](gates: f32[T, E]) -> f32[T, E] where 1 <= K, K <= E {
   route gates to fn(e, rows) { zeros_like(rows) + f32(iota(E) == e) } where gates top K
 }
 fn first[T, E](gates: f32[T, E]) where E >= 1 {
-  route gates to fn(e, rows) { f32(cumsum(ones([rows.shape[0], 1], i64), axis = 0) + 10 * i64(e)) } where gates
+  let ranks = fn(e, rows) { f32(cumsum(ones([rows.shape[0], 1], i64), axis = 0) + 10 * i64(e)) }
+  route gates to ranks where gates
 }
 """
 
@@ -215,10 +222,13 @@ fn apply[D, F, E, N](experts: List[Expert[D, F], E], e: Index[E], rows: f64[N, D
   gelu(rows @ experts[e].up) @ experts[e].down
 }}
 fn listed[T, D, F, E](x: f64[T, D], gate: f64[D, E], experts: List[Expert[D, F], E]) where E >= 2 {{
-  let loss = fn(p) {{ sum(sin(route x to fn(e, rows) {{ apply(p, e, rows) }} where softmax(x @ gate) top 2)) }}
+  let gates = softmax(x @ gate)
+  let loss = fn(p) {{ sum(sin(route x to fn(e, rows) {{ apply(p, e, rows) }} where gates top 2)) }}
   grad(loss)(experts)
 }}
-fn deep[L, T, D, F, E](x: f64[T, D], gate: f64[D, E], up: f64[L, E, D, F], down: f64[L, E, F, D]) where E >= 2 {{
+fn deep[L, T, D, F, E](x: f64[T, D], gate: f64[D, E], up: f64[L, E, D, F], down: f64[L, E, F, D])
+  where E >= 2
+{{
   value_and_grad(fn(p) {{
     var h = x
     for l in 0..L {{

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from kina_smt import Compare, Dim
+from kina_smt import Dim
 from kina_types.core import ops
 from kina_types.core.ir import Block, Module, Statement, Value
 from kina_types.core.rows import ONE, ZERO, Reader, Rows, Sorting, tensor
@@ -77,14 +77,10 @@ class _Lowering:
                 if share == "total"
                 else out.emit(ops.Blank(), type_.dtype, shape)
             )
-        ends = out.moved(ops.Cumulate(0), [op.groups], counts)
-        starts = out.moved(ops.Map("subtract"), [op.groups], ends, counts)
+        starts = out.starts(counts)
 
         def run(inner: Rows, group: Dim, carried: Sequence[Value]) -> Sequence[Value]:
-            count = inner.measure(op.count, inner.item(counts, group))
-            start = inner.measure(f"{op.count}.start", inner.item(starts, group))
-            inside = ops.Require(Compare("<=", start + count, sorting.count), "a group is among the rows")
-            inner.statements.append(Statement(inside, (), (), inner.span))
+            start, count = inner.stretch(op.count, starts, counts, group, sorting.count)
             sources = [inner.slice(each, start, count) for each in sorting.sources]
             reader = Reader(inner, self._definitions, count, sources)
             for parameter, operand, share in zip(

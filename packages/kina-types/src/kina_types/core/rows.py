@@ -80,6 +80,19 @@ class Rows:
         self.statements.append(Statement(ops.Measure(), (scalar,), (), self.span, (name,), promises))
         return Dim.var(name)
 
+    def starts(self, counts: Value) -> Value:
+        """Where each of several stretches begins, if they lie end to end."""
+        shape = tensor(counts).dims
+        return self.moved(ops.Map("subtract"), shape, self.moved(ops.Cumulate(0), shape, counts), counts)
+
+    def stretch(self, name: str, starts: Value, counts: Value, which: Dim, total: Dim) -> tuple[Dim, Dim]:
+        """Binds the start of one stretch of `total` rows, and as `name` its length."""
+        count = self.measure(name, self.item(counts, which))
+        start = self.measure(f"{name}.start", self.item(starts, which))
+        inside = ops.Require(Compare("<=", start + count, total), "a group is among the rows")
+        self.statements.append(Statement(inside, (), (), self.span))
+        return start, count
+
     def sort(self, assignment: Value, groups: Dim) -> Sorting:
         """Sorts the elements of an `Index[groups]` tensor, keeping the row-major order within each group."""
         shape = tensor(assignment).dims
