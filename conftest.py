@@ -12,6 +12,7 @@ def pytest_configure(config: pytest.Config) -> None:
     # A package's tests import their shared code by its module name.
     sys.path.extend(map(str, sorted(config.rootpath.glob("packages/*/tests"))))
     sys.path.append(str(config.rootpath / "tools/tests"))
+    sys.path.append(str(config.rootpath / "verification/tests"))
 
     environment = pytest.MonkeyPatch()
     if importlib.util.find_spec("kina_mlir"):

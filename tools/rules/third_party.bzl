@@ -1,4 +1,4 @@
-"""Repositories for the locks: @python, @gcc, @llvm, @wheelhouse, and @pypi//NAME for each wheel."""
+"""Repositories for the locks: @python, @gcc, @lean, @llvm, @wheelhouse, and @pypi//NAME for each wheel."""
 
 # Targets besides the Python library, for the wheels that have C++ in them.
 _CC_BUILD = {"nanobind": Label("//third_party:nanobind.BUILD")}
@@ -109,6 +109,12 @@ def _third_party(mctx):
         build = Label("//third_party:gcc.BUILD"),
         command = ["conda", "gcc"],
         locks = [Label("//third_party:conda/gcc.linux-64.lock")],
+    )
+    cached_repository(
+        name = "lean",
+        build = Label("//third_party:lean.BUILD"),
+        command = ["conda", "lean"],
+        locks = [Label("//third_party:conda/lean.linux-64.lock")],
     )
     cached_repository(
         name = "llvm",
