@@ -73,3 +73,24 @@ def test_literals_round_as_casts_do(dtype):
     literals = "0.1, -2.7, 1.00390625, 1.01171875, 6e-8, inf"
     source = f"fn f(x: {dtype}) {{ let t: {dtype}[6] = tensor([{literals}]); (t, x + 0.1) }}"
     compiled(source).agrees(np.zeros((), DTYPES[dtype]))
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+def test_division_by_a_scalar_is_exact(dtype):
+    divide, kind = compiled(f"fn f[N](x: {dtype}[N], d: {dtype}) {{ x / d }}"), DTYPES[dtype]
+    x = np.frombuffer(np.random.default_rng(0).bytes(8000), kind)
+    x, limits = np.concatenate([x, np.array([0, -0.0, np.inf, -np.inf], kind)]), np.finfo(kind)
+    for divisor in [
+        8,
+        -0.25,
+        3,
+        0,
+        -0.0,
+        np.inf,
+        np.nan,
+        limits.tiny,
+        limits.tiny / 4,
+        2.0 ** (limits.maxexp - 1),
+    ]:
+        with np.errstate(all="ignore"):
+            np.testing.assert_array_equal(divide(x, np.array(divisor, kind))[0], x / kind(divisor))

@@ -97,9 +97,9 @@ def test_other_consumers(body, count):
 @pytest.mark.parametrize(
     ("source", "passes"),
     [
-        (HEAD + FORMS["std"][0] + FORWARD, 3 + 3 * 3),
+        (HEAD + FORMS["std"][0] + FORWARD, 3 * 3),
         # The strips of a head add to the same gradients of the keys, so only the heads are independent.
-        (HEAD + FORMS["std"][0] + BACKWARD, 3 + 3 * 3 + 3),
+        (HEAD + FORMS["std"][0] + BACKWARD, 3 * 3 + 3),
         (HEAD + "softmax(select(i >= j, scores - mean(scores, 0), -inf)) @ v" + FORWARD, 3),
     ],
     ids=["forward", "backward", "mixed heads"],
@@ -108,6 +108,19 @@ def test_heads_and_strips_run_side_by_side_where_they_are_independent(source, pa
     function = compiled(source)
     function.agrees(*inputs(3, 200, 200, 4), tolerance=2e-4)
     assert function.passes == passes
+
+
+@pytest.mark.parametrize(
+    ("body", "wide_divisions"),
+    [("softmax(scores) @ v", 0), ("exp(scores) / sum(exp(scores), -1, keepdims = true) @ v", 1)],
+)
+def test_only_weights_of_at_most_one_are_divided_last(body, wide_divisions):
+    (loop,) = strip_loops(HEAD + body + FORWARD)
+    needed = set(loop.body.results)
+    for statement in reversed(loop.body.statements):
+        needed.update(statement.operands if needed.intersection(statement.results) else ())
+    divisions = [x.results[0] for x in loop.body.statements if x.op == ops.Map("divide")]
+    assert sum(x in needed and str(x.type.dims[-1]) == "N" for x in divisions) == wide_divisions
 
 
 WIDE = [

@@ -222,12 +222,8 @@ class Host:
                 return builder.emit(
                     ir.If(then, otherwise), [condition], [result.type for result in then.results]
                 )
-            case steps.Independent(index, _, stop) if keeps_its_buffers(step.bodies[0]):
-                outer = self.call
-                with builder.parallel(outer, self.dims.value(stop), Role.HOST) as (i, worker, call):
-                    self._move_to(call, worker)
-                    self._body(step.bodies[0], operands, (index, i))
-                self.call = self.dims.call = outer
+            case steps.Independent() if keeps_its_buffers(step.bodies[0]):
+                self._spread(step, operands)
                 return operands
             case ops.For(index, start, stop):
                 bounds, carry = (self.dims.value(start), self.dims.value(stop)), list(map(Variable, operands))
@@ -240,6 +236,26 @@ class Host:
                 with builder.repeat(lambda: self._body(step.bodies[0], current(carry))[0], carry):
                     assign(carry, self._body(step.bodies[1], current(carry)))
                 return list(current(carry))
+
+    def _spread(self, step: steps.Perform, buffers: list[Term]) -> None:
+        """Independent loops that are directly inside each other run as one, which shares out more evenly."""
+        stops: dict[str, Dim] = {}
+        inner: Sequence[steps.Step] = [step]
+        while len(inner) == 1 and isinstance(loop := inner[0], steps.Perform):
+            op = loop.statement.op
+            if not isinstance(op, steps.Independent) or op.stop.variables & stops.keys():
+                break
+            stops[op.index], (body,) = op.stop, loop.bodies
+            inner = [each for each in body.steps if not isinstance(each, steps.Claim)]
+        outer, count = self.call, self.dims.value(_count(list(stops.values())))
+        with self.builder.parallel(outer, count, Role.HOST) as (number, worker, call), self.dims.region():
+            self._move_to(call, worker)
+            for index, stop in reversed(stops.items()):
+                extent = self.dims.value(stop).at_least(1)
+                self.dims.bind(index, number % extent)
+                number //= extent
+            self._body(body, buffers)
+        self.call = self.dims.call = outer
 
     def _move_to(self, call: Term, worker: Term) -> None:
         """Starts a pass of an independent loop."""

@@ -101,6 +101,8 @@ class Scope:
                 Position(left - right, ())
             ):
                 return arithmetic.apply(function, self._near_zero(left, right), DType.I32, DType.BOOL)
+            case Apply(DType.F32 | DType.F64, "divide", (left, Argument() as right)) if self._width(left) > 1:
+                return arithmetic.divide_by_scalar(self.value(left), self.value(right))
             case Apply(dtype, function, operands):
                 return arithmetic.apply(function, [self.value(x) for x in operands], operands[0].dtype, dtype)
             case Fold():

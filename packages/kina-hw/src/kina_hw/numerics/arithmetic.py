@@ -131,3 +131,13 @@ def apply(function: Elementwise, operands: Sequence[Term], source: DType, result
     if function == "cast":
         return elements.cast(operands[0], source, result)
     return elements.narrow(_FUNCTIONS[function][0](*operands), result)
+
+
+def divide_by_scalar(x: Term, divisor: Term) -> Term:
+    """Multiplying by the reciprocal of a power of two gives the same bits several times as fast."""
+    integer, fraction_bits = (Scalar.I32, 23) if divisor.scalar is Scalar.F32 else (Scalar.I64, 52)
+    inexact = (divisor.bitcast(integer) & ((1 << fraction_bits) - 1)).differs(0)
+    quotient = Variable(x * (divisor.like(1) / divisor))
+    with x.builder.when(inexact, [quotient]):
+        quotient.value = x / divisor
+    return quotient.value

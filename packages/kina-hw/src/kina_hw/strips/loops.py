@@ -8,6 +8,7 @@ from math import prod
 from typing import TypeAlias
 
 from kina_hw.plan.steps import Independent, Unwritten, shape, tensor
+from kina_hw.strips.averages import divide_last
 from kina_hw.strips.batches import find_batches
 from kina_hw.strips.groups import Group, Member
 from kina_hw.strips.masks import Bound
@@ -91,7 +92,7 @@ class Strips:
             body = ir.Block(carried, (inner,), inner.results)
         else:
             updated = tuple(map(self._updated, outputs, carried))
-            body = ir.Block(carried, tuple(self.statements), updated)
+            body = divide_last(ir.Block(carried, tuple(self.statements), updated))
         sums = not inside and any(output.axes.row is None for output in outputs)
         loop = (ops.For if sums else Independent)(level.index, Dim.of(0), level.passes, body)
         return ir.Statement(loop, initial, results, self.span)
