@@ -30,8 +30,12 @@ MAY_REACH = {
 # The modules that need an extra: nothing else in their package may import them.
 EXTRAS = {"kina_types.interpreter": ("kina-types", "interpreter")}
 
-# What only `kina_runtime.devices.mpi` loads, on first use. No package requires it, and mpi4py needs the other.
+# What only `kina_runtime.devices.mpi` loads, on first use. No package requires it.
 MPI = {"mpi4py", "mpich"}
+
+# What each extra of kina-runtime adds. It loads SciPy only to make a sparse array.
+OPTIONAL = {"mpi": MPI, "sparse": {"scipy"}}
+UNREQUIRED = set().union(*OPTIONAL.values())
 
 # The distributions whose names are not their modules'.
 DISTRIBUTIONS = {"kina": "kina-cli", "rattler": "py-rattler", "z3": "z3-solver"}
@@ -75,7 +79,7 @@ def import_graph():
                 for module in imported_modules(file.read_text(encoding="utf-8"), parts[:-1])
                 if module.partition(".")[0] not in sys.stdlib_module_names
             )
-    return {owner: imports - {owner} - MPI for owner, imports in graph.items()}
+    return {owner: imports - {owner} - UNREQUIRED for owner, imports in graph.items()}
 
 
 def reachable(graph, start):
@@ -106,7 +110,7 @@ def project(package):
 def requirements(package):
     extras = project(package).get("optional-dependencies", {})
     listed = [*project(package)["dependencies"], *(item for extra in extras.values() for item in extra)]
-    return [item for item in listed if not names([item]) & MPI]
+    return [item for item in listed if not names([item]) & UNREQUIRED]
 
 
 def test_every_way_to_import_is_seen():
@@ -142,7 +146,7 @@ def test_pyproject_lists_what_is_imported(package):
     implied = {without_extra(name) for name in graph[package] if "[" in name}
     assert names(project(package)["dependencies"]) == graph[package] - implied
     for extra, listed in project(package).get("optional-dependencies", {}).items():
-        needed = MPI if extra == "mpi" else graph[f"{package}[{extra}]"] - graph[package] - {package}
+        needed = OPTIONAL.get(extra) or graph[f"{package}[{extra}]"] - graph[package] - {package}
         assert names(listed) == needed
 
 

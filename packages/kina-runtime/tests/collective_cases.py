@@ -1,4 +1,4 @@
-"""Each collective on one device, against what NumPy makes of every device's tensors. As a script, under MPI."""
+"""Each collective on one device, against what NumPy makes of all the tensors. As a script, under MPI."""
 
 import hashlib
 from itertools import product

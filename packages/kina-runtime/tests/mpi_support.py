@@ -66,7 +66,9 @@ def ends(job):
 
 
 def sockets(job):
-    links = [os.readlink(link) for process in members(job) for link in Path(f"/proc/{process}/fd").iterdir()]
+    links = [
+        str(link.readlink()) for process in members(job) for link in Path(f"/proc/{process}/fd").iterdir()
+    ]
     return {link[8:-1] for link in links if link.startswith("socket:[")}
 
 

@@ -74,7 +74,8 @@ def test_saving_gives_one_file_and_no_rank_holds_it_all(tmp_path):
             assert tracemalloc.get_traced_memory()[1] < w.nbytes / 4
             write("all.npz", parts)
             write("one.npy", parts[1])
-            assert all((part.whole() == w).all() and (part.local == w[part.region]).all() for part in parts[:3])
+            for part in parts[:3]:
+                assert (part.whole() == w).all() and (part.local == w[part.region]).all()
         launch(work, 4)
     """
     assert finished(*script(text), cwd=tmp_path) == (0, "", "")
@@ -109,8 +110,8 @@ STUCK_SAVING = """
 @pytest.mark.parametrize(
     ("victim", "number", "message"),
     [
-        ("0", signal.SIGKILL, "K7320: rank 0 was killed by signal 9 (Killed), so the job was stopped\n"),
-        ("1", signal.SIGKILL, "K7320: rank 1 was killed by signal 9 (Killed), so the job was stopped\n"),
+        ("0", signal.SIGKILL, "K7350: rank 0 was killed by signal 9 (Killed), so the job was stopped\n"),
+        ("1", signal.SIGKILL, "K7350: rank 1 was killed by signal 9 (Killed), so the job was stopped\n"),
         ("group", signal.SIGINT, "interrupted\n"),
         ("launcher", signal.SIGTERM, "interrupted\n"),
         ("launcher", signal.SIGKILL, ""),
@@ -175,7 +176,7 @@ def test_under_mpiexec_an_error_on_one_rank_is_raised_on_all_and_the_job_goes_on
     [
         ("time.sleep(600)", "world.run(PAIR, fail, [], [])", "error[K7110]: only here"),
         ("time.sleep(600)", "1 / 0", "ZeroDivisionError"),
-        ("world.run(PAIR, lambda *_: [], [], [])", "sys.exit()", "K7320: rank 1 has ended"),
+        ("world.run(PAIR, lambda *_: [], [], [])", "sys.exit()", "K7350: rank 1 has ended"),
     ],
 )
 def test_under_mpiexec_no_rank_waits_for_one_that_has_gone(first, second, message):
@@ -200,4 +201,4 @@ def test_under_mpiexec_no_rank_waits_for_one_that_has_gone(first, second, messag
 def test_a_missing_library_is_explained():
     status, _, errors = finished(*script("sys.modules['mpi4py'] = None; launch(print)"))
     assert status == 1
-    assert errors.startswith("K7310: MPI is not installed") and "pip install mpi4py mpich" in errors
+    assert errors.startswith("K7340: MPI is not installed") and "pip install mpi4py mpich" in errors

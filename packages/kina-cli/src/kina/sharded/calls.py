@@ -54,7 +54,7 @@ class ShardedEntry(Entry):
     def __init__(self, program: Program, name: str, backend: Backend, world: World | None = None) -> None:
         super().__init__(program, name, backend)
         assert self._function.mesh is not None
-        self.world = world
+        self._world = world
         self._mesh = self._function.mesh
         self._preparing = False
         self._jobs: dict[str, Job] = {}
@@ -62,12 +62,17 @@ class ShardedEntry(Entry):
         self._built: dict[tuple[str, str], kina_runtime.Function] = {}
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
-        if self.world is None:
+        if self._world is None:
             simulation.check_size(mesh := mesh_of(self._function, kwargs))
             return super().__call__(*args, **self._spelt_out(kwargs, mesh))
-        with self.world.together():
-            self.world.check_size(mesh := mesh_of(self._function, kwargs))
+        with self._world.together():
+            self._world.check_size(mesh := mesh_of(self._function, kwargs))
             return super().__call__(*with_stand_ins(args), **self._spelt_out(with_stand_ins(kwargs), mesh))
+
+    def on(self, world: World) -> ShardedEntry:
+        """Moves it, with all that it has compiled, to the ranks that this process has forked into."""
+        self._world = world
+        return self
 
     def prepare(self, /, **kwargs: object) -> None:
         """Checks and compiles a call, and runs nothing."""
@@ -96,7 +101,7 @@ class ShardedEntry(Entry):
         return kina_runtime.Function(signature, partial(self._run, key), fresh=True)
 
     def _run(self, key: str, sizes: dict[str, int], arrays: list[Array]) -> Sequence[Array | Shard]:
-        job, world = self._jobs[key], self.world
+        job, world = self._jobs[key], self._world
         mesh = Mesh(self._mesh.generics, tuple(sizes[axis] for axis in self._mesh.generics))
 
         def build() -> _DeviceProgram:

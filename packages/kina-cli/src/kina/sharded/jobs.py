@@ -52,7 +52,7 @@ def _launch(opener: Opener, backend: Backend, output: Path | None) -> None:
     try:
         mpi.launch(devices, lambda world: _work(entry, arguments, output, world))
     except KeyboardInterrupt as interrupt:
-        raise RunError("K7320", "the job was interrupted, and its ranks were stopped") from interrupt
+        raise RunError("K7350", "the job was interrupted, and its ranks were stopped") from interrupt
 
 
 def _open(opener: Opener, backend: Backend) -> tuple[ShardedEntry, int, dict[str, object]]:
@@ -64,8 +64,7 @@ def _open(opener: Opener, backend: Backend) -> tuple[ShardedEntry, int, dict[str
 
 
 def _work(entry: ShardedEntry, arguments: Mapping[str, object], output: Path | None, world: World) -> None:
-    entry.world = world
-    result = entry(**arguments)
+    result = entry.on(world)(**arguments)
     if output:
         write_once(output, result, world)
         return

@@ -52,6 +52,6 @@ def mesh_of(function: Function, keywords: Mapping[str, object]) -> Mesh:
             or not 1 <= size < 2**31
         ):
             raise ArgumentError(
-                f"axis `{axis}` of {subject}: expected a number of devices, 1 or more, got {reprlib.repr(size)}"
+                f"axis `{axis}` of {subject}: expected a size of 1 or more, got {reprlib.repr(size)}"
             )
     return Mesh(declared.generics, tuple(int(given[axis]) for axis in declared.axes))

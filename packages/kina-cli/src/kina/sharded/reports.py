@@ -22,6 +22,7 @@ from kina_types.core.refinements import Layout
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 _MOST_NAMED = 3
+_BALANCED = "the bytes of routed rows are for balanced routing"
 
 
 def choose(
@@ -139,6 +140,7 @@ class Report:
         unknown = f"give {', '.join(_missing(self.job, self.sizes))} to see it"
         lines = [
             *(table if self.partition.transfers else ["no collectives"]),
+            *([_BALANCED] if any(each.kind == "exchange" for each in self.partition.transfers) else []),
             "",
             f"moved per device: {'depends on run-time counts' if total is None else _readable(total)}",
             f"peak memory per device: {unknown if peak is None else _readable(peak)}",

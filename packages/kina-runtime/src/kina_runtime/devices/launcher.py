@@ -104,7 +104,7 @@ def _start(rank: int, count: int, threads: str, work: Callable[[Fail], None]) ->
         (line, own_line), (outcome, own_outcome) = socket.socketpair(), socket.socketpair()
         process = os.fork()
     except OSError as error:
-        raise RunError("K7310", f"cannot start rank {rank}: {error.strerror}") from None
+        raise RunError("K7340", f"cannot start rank {rank}: {error.strerror}") from None
     if process:
         own_line.close()
         own_outcome.close()
@@ -169,7 +169,7 @@ def _conclude(rank: _Rank, outcome: bytes) -> None:
     if status < 0 or not outcome:
         how = f"exited with status {status}" if status >= 0 else f"was killed by signal {-status}"
         cause = f" ({signal.strsignal(-status)})" if status < 0 else ""
-        raise RunError("K7320", f"rank {rank.number} {how}{cause}, so the job was stopped")
+        raise RunError("K7350", f"rank {rank.number} {how}{cause}, so the job was stopped")
     if (error := pickle.loads(outcome)) is not None:
         raise error
 
@@ -221,7 +221,7 @@ class _Directory:
                 self._send(rank, self._fixed[command])
             case _:
                 raise RunError(
-                    "K7320", f"MPI gave up on rank {rank.number} ({request}), so the job was stopped"
+                    "K7350", f"MPI gave up on rank {rank.number} ({request}), so the job was stopped"
                 )
 
     def _send(self, rank: _Rank, answer: str) -> None:

@@ -1,4 +1,4 @@
-"""One process for each device, over MPI. Only this package needs the extra `mpi`, and loads it on first use."""
+"""One process for each device, over MPI. This package loads the extra `mpi` on first use."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def check_launch(count: int) -> None:
 
 
 def launch(count: int, work: Callable[[World], None]) -> None:
-    """Runs `work` on `count` new ranks, and raises the first error of any. This process must not be a rank."""
+    """Runs `work` on `count` new ranks, and raises the first error of any. The caller must be no rank."""
     check_launch(count)
     from kina_runtime.devices.mpi.world import World
 
@@ -62,4 +62,4 @@ def _load() -> None:
             mpi4py.rc.initialize = before
     except (ImportError, RuntimeError, OSError) as error:
         cause = str(error).partition("\n")[0]
-        raise RunError("K7310", f"MPI is not installed ({cause}); run `pip install mpi4py mpich`") from None
+        raise RunError("K7340", f"MPI is not installed ({cause}); run `pip install mpi4py mpich`") from None

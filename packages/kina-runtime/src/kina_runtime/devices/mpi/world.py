@@ -38,7 +38,7 @@ _SAVED_AT_ONCE = 1 << 23
 def refuse_foreign_library() -> None:
     if (vendor := MPI.get_vendor()[0]) == "Open MPI":
         raise RunError(
-            "K7310", f"Kina starts ranks only on MPICH, and mpi4py found {vendor}; use its mpiexec"
+            "K7340", f"Kina starts ranks only on MPICH, and mpi4py found {vendor}; use its mpiexec"
         )
 
 
@@ -53,7 +53,7 @@ class World:
         self.rank, self.size = self._all.rank, self._all.size
         if (started := launcher.outer_ranks()) and started != self.size:
             raise RunError(
-                "K7310",
+                "K7340",
                 f"the launcher started {started} ranks, but MPI sees {self.size}; use the mpiexec of the MPI "
                 "library that mpi4py loads, or `srun --mpi=pmi2`",
             )
@@ -110,12 +110,12 @@ class World:
     def _portable(self, error: Exception) -> ArgumentError | DataError | RunError:
         if isinstance(error, ArgumentError | DataError | RunError):
             return error
-        return RunError("K7320", f"rank {self.rank} raised {type(error).__name__}: {error}")
+        return RunError("K7350", f"rank {self.rank} raised {type(error).__name__}: {error}")
 
     def _leave(self) -> None:
         if not MPI.Is_finalized():
             self._agree(
-                _Departure("K7320", f"rank {self.rank} has ended, while others still had work for it")
+                _Departure("K7350", f"rank {self.rank} has ended, while others still had work for it")
             )
 
     def _uncaught(
@@ -200,7 +200,7 @@ class World:
     def save(
         self, tensors: Mapping[str, Array | Shard], store: Callable[[dict[str, Array | Stream]], None]
     ) -> None:
-        """The first rank asks for each split tensor as it comes to it, and holds only a few rows at a time."""
+        """The first rank asks for each split tensor in turn, and holds only a few rows at a time."""
 
         def announce(key: str | None) -> str | None:
             self._agree()
