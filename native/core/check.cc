@@ -2,6 +2,10 @@
 
 #include <string.h>
 
+#include "core/levels.h"
+#include "core/storage.h"
+#include "core/structure.h"
+
 namespace kina {
 namespace {
 
@@ -31,9 +35,43 @@ struct Checker {
   bool check() {
     return all(table.arguments.count, &Checker::check_kind) &&
            all(table.order.count, &Checker::find_dimension) &&
+           all(table.stored.count, &Checker::check_stored_shape) &&
            all(table.arguments.count, &Checker::check_shape) &&
            all(table.facts.count, &Checker::check_fact) &&
-           all(table.arguments.count, &Checker::check_indices);
+           all(table.arguments.count, &Checker::check_indices) &&
+           all(table.stored.count, &Checker::check_stored) &&
+           all(table.structures.count, &Checker::check_zeros);
+  }
+
+  bool check_stored_shape(int64_t position) {
+    const StoredType& type = table.at(table.stored, position);
+    if (!check_shape(type.first)) return false;
+    const Expression* extents = &table.at(type.shape, 0);
+    bool agrees = true;
+    for (int64_t axis = 0; axis < type.shape.count; ++axis) {
+      const Value wanted = value(extents[axis]);
+      agrees &= !wanted.overflowed && wanted.number == index_at(arguments[type.first], axis);
+    }
+    if (agrees) return true;
+    kina::expected(table, type, report) << ", got the shape ";
+    write_list(type.shape.count, [&](int64_t axis) { report << index_at(arguments[type.first], axis); });
+    report << "; the shape must be ";
+    write_list(type.shape.count, [&](int64_t axis) { write(value(extents[axis])); });
+    write_dimensions(", since ", extents, type.shape.count);
+    return false;
+  }
+
+  // The same pattern as one that is in order is in order too, so the scan is for when they differ.
+  bool check_stored(int64_t position) {
+    Report ignored;
+    const bool shares = table.at(table.stored, position).pattern_of >= 0;
+    return (shares && check_pattern(table, position, arguments, ignored)) ||
+           (check_storage(table, position, arguments, report) &&
+            check_pattern(table, position, arguments, report));
+  }
+
+  bool check_zeros(int64_t position) {
+    return check_structure(table, table.at(table.structures, position), arguments, dims, report);
   }
 
   bool all(int64_t count, bool (Checker::*step)(int64_t)) {
@@ -192,7 +230,7 @@ struct Checker {
       report << "; `" << table.text(type.path) << "` must be " << table.text(type.text) << " and is ";
       write(arguments[node.left]);
     } else if (node.op != Operator::kConstant && node.op != Operator::kDimension &&
-               node.op != Operator::kFresh) {
+               node.op != Operator::kFresh && node.op != Operator::kItem) {
       write_sources(node.left);
       write_sources(node.right);
     }
@@ -200,11 +238,6 @@ struct Checker {
 };
 
 }  // namespace
-
-Report& expected(const Table& table, const TensorType& type, Report& report) {
-  return report << "argument `" << table.text(type.path) << "` of " << table.text(table.name) << ": expected "
-                << table.text(type.text);
-}
 
 bool check(const Table& table, const Argument* arguments, const int64_t* given, int64_t* dims,
            Report& report) {

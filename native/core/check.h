@@ -16,7 +16,11 @@ bool check(const Table& table, const Argument* arguments, const int64_t* given, 
            Report& report);
 
 // Writes how the refusal of an argument begins.
-Report& expected(const Table& table, const TensorType& type, Report& report);
+template <typename Type>
+Report& expected(const Table& table, const Type& type, Report& report) {
+  return report << "argument `" << table.text(type.path) << "` of " << table.text(table.name) << ": expected "
+                << table.text(type.text);
+}
 
 }  // namespace kina
 

@@ -24,6 +24,16 @@ struct Value {
 // Division floors, x // 0 is 0 and x % 0 is x. `and` and `or` skip the right side if the left decides.
 Value evaluate(const Table& table, Expression expression, const Argument* arguments, const int64_t* dims);
 
+// Both ends are included.
+struct Interval {
+  int64_t low;
+  int64_t high;
+};
+
+// Bounds on a Structure's expression while each coordinate is in its interval. They are exact if each is one
+// number and nothing overflows.
+Interval bounds(const Table& table, Expression expression, const int64_t* dims, const Interval* coordinates);
+
 bool mentions(const Table& table, Expression expression, int64_t dimension);
 
 }  // namespace kina

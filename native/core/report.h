@@ -22,6 +22,8 @@ class Report {
   const char* file = "";
   int64_t line = 0;
   int64_t column = 0;
+  // The position in Table::stored of an argument that sorting its entries would mend, or -1.
+  int64_t unsorted = -1;
 
  private:
   size_t length_ = 0;

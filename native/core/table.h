@@ -31,7 +31,9 @@ enum class Operator : int64_t {
   kAtLeast,
   kAnd,
   kOr,
-  kFresh,  // another natural number at each call; `left` and `right` are unused
+  kFresh,       // another natural number at each call; `left` and `right` are unused
+  kItem,        // item `right` of the i64 vector at position `left` in Table::arguments; 0 if it has none
+  kCoordinate,  // in a Structure, an entry's index on the axis `left`
 };
 
 // A position in Table::nodes, or kNoExpression.
@@ -82,6 +84,42 @@ struct Failure {
   int64_t column;
 };
 
+// A level of a format. An index on `axis` is the sum, over its levels, of their coordinates times `scale`.
+struct Level {
+  int64_t axis;
+  int64_t scale;
+  // The number of coordinates of the inner level of a block, and otherwise 0.
+  int64_t block;
+  // Positions in Table::arguments, or -1. A compressed level has both, and a singleton only `crd`.
+  int64_t pos;
+  int64_t crd;
+};
+
+// A sparse argument, whose arrays are the arguments from `first`, its shape, to `values`.
+struct StoredType {
+  Text path;
+  Text text;
+  int64_t first;
+  int64_t values;
+  Section<Expression> shape;
+  Section<Level> levels;
+  // The position in Table::stored of an earlier one whose index arrays must be equal, or -1.
+  int64_t pattern_of;
+};
+
+// An argument is zero where `condition` is false, and at most `most` of each `group` are not, unless that is 0.
+struct Structure {
+  Text path;
+  Text text;
+  Text name;
+  int64_t values;
+  // A position in Table::stored, or -1 if the argument is dense.
+  int64_t stored;
+  Expression condition;
+  int64_t most;
+  int64_t group;
+};
+
 struct Table {
   int64_t version;
   Text name;
@@ -93,6 +131,8 @@ struct Table {
   Section<Fact> facts;
   Section<Failure> failures;
   Section<Node> nodes;
+  Section<StoredType> stored = {};
+  Section<Structure> structures = {};
 
   const char* text(Text offset) const { return reinterpret_cast<const char*>(this) + offset; }
 

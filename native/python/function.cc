@@ -5,6 +5,7 @@
 #include "core/call.h"
 #include "core/check.h"
 #include "core/heap.h"
+#include "python/collective.h"
 #include "python/errors.h"
 #include "python/number.h"
 #include "python/numpy.h"
@@ -154,7 +155,7 @@ bool Function::bind_dimension(nb::handle key, nb::handle value, int64_t& given, 
                 refusal);
 }
 
-bool Function::check(Invocation& invocation) const {
+bool Function::check(Invocation& invocation, int64_t sorted) const {
   Leaves& leaves = invocation.leaves;
   const auto element = [this](size_t position) { return table().at(table().arguments, position).element; };
   // Conversions come first, because the Python code that they run could reshape an array already looked at.
@@ -181,8 +182,16 @@ bool Function::check(Invocation& invocation) const {
   }
   invocation.dims.resize(invocation.given.size());
   Report report;
-  return kina::check(table(), arguments.data(), invocation.given.data(), invocation.dims.data(), report) ||
-         refuse(report.message(), invocation.refusal);
+  if (kina::check(table(), arguments.data(), invocation.given.data(), invocation.dims.data(), report)) {
+    return true;
+  }
+  if (report.unsorted <= sorted) return refuse(report.message(), invocation.refusal);
+  const StoredType& type = table().at(table().stored, report.unsorted);
+  nb::list arrays;
+  for (int64_t leaf = type.first; leaf <= type.values; ++leaf) arrays.append(leaves[leaf]);
+  const nb::object mended = convert_.attr("sort")(report.unsorted, arrays);
+  for (int64_t leaf = type.first; leaf <= type.values; ++leaf) leaves[leaf] = mended[leaf - type.first];
+  return check(invocation, report.unsorted);
 }
 
 nb::object Function::run(Invocation& invocation) const {
@@ -195,14 +204,16 @@ Leaves Function::run_native(const Invocation& invocation) const {
   std::vector<int64_t> extents(result_axes_);
   Report report;
   PythonOutput output;
+  PythonPeers peers;
   bool succeeded;
   {
     nb::gil_scoped_release unlocked;
     succeeded = kina::run(table(), native_entry_, invocation.data.data(), invocation.dims.data(),
-                          made.blocks.data(), extents.data(), report, output);
+                          made.blocks.data(), extents.data(), report, output, &peers);
   }
   if (!succeeded) {
     output.rethrow();
+    peers.rethrow();
     raise_run_error(report);
   }
   made.made = made.blocks.size();

@@ -35,7 +35,8 @@ class Function {
   // The three steps of a call. `bind` gives the positional arguments the `names`, and passes over keywords
   // that the function does not take.
   bool bind(nb::handle names, nb::handle positional, nb::handle keywords, Invocation& invocation) const;
-  bool check(Invocation& invocation) const;
+  // `check` has the sparse arguments after position `sorted` copied into order, if that is what they need.
+  bool check(Invocation& invocation, int64_t sorted = -1) const;
   nb::object run(Invocation& invocation) const;
 
   bool takes(nb::handle keyword) const;

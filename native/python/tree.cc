@@ -22,8 +22,10 @@ Tree::Tree(nb::handle layout, size_t& next_leaf)
       key_(nb::cast<nb::str>(layout.attr("key"))),
       key_text_(text_of(key_)),
       expectation_(text_of(layout.attr("expectation"))),
+      codec_(layout.attr("codec")),
       first_leaf_(next_leaf) {
   if (kind_ == Kind::kTensor) ++next_leaf;
+  if (kind_ == Kind::kSparse) next_leaf += nb::cast<size_t>(codec_.attr("count"));
   const nb::tuple children = nb::cast<nb::tuple>(layout.attr("children"));
   // `descendants_` points into this vector, which keeps its place when the tree is moved.
   children_.reserve(children.size());
@@ -46,10 +48,11 @@ bool Tree::flatten(nb::handle value, Flattening& flat) const {
 }
 
 bool Tree::gather(nb::handle value, Flattening& flat) const {
-  if (kind_ == Kind::kTensor) {
+  if (kind_ == Kind::kTensor || kind_ == Kind::kSparse) {
     if (flat.leaves[first_leaf_].is_valid()) {
       return refuse("two values, under a nested and a dotted key", flat);
     }
+    if (kind_ == Kind::kSparse) return gather_arrays(value, flat);
     flat.leaves[first_leaf_] = nb::borrow(value);
     return true;
   }
@@ -63,6 +66,12 @@ bool Tree::gather(nb::handle value, Flattening& flat) const {
   nb::dict copy;
   copy.update(value);
   return gather_keys(copy, flat);
+}
+
+bool Tree::gather_arrays(nb::handle value, Flattening& flat) const {
+  const nb::object arrays = codec_.attr("split")(value);
+  for (size_t leaf = first_leaf_; leaf < end_leaf_; ++leaf) flat.leaves[leaf] = arrays[leaf - first_leaf_];
+  return true;
 }
 
 bool Tree::gather_items(nb::handle sequence, Flattening& flat) const {
@@ -125,6 +134,11 @@ bool Tree::refuse(const std::string& what_came, Flattening& flat) const {
 
 nb::object Tree::unflatten(Leaves& leaves) const {
   if (kind_ == Kind::kTensor) return std::move(leaves[first_leaf_]);
+  if (kind_ == Kind::kSparse) {
+    nb::list arrays;
+    for (size_t leaf = first_leaf_; leaf < end_leaf_; ++leaf) arrays.append(leaves[leaf]);
+    return codec_.attr("join")(arrays);
+  }
   if (kind_ == Kind::kStruct) {
     nb::dict fields;
     for (const Tree& child : children_) fields[child.key_] = child.unflatten(leaves);

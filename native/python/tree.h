@@ -35,10 +35,11 @@ class Tree {
   nb::object unflatten(Leaves& leaves) const;
 
  private:
-  enum class Kind { kTensor, kTuple, kList, kStruct };
+  enum class Kind { kTensor, kTuple, kList, kStruct, kSparse };
 
   void index_descendants(const Tree& parent, const std::string& prefix);
   bool gather(nb::handle value, Flattening& flat) const;
+  bool gather_arrays(nb::handle value, Flattening& flat) const;
   bool gather_items(nb::handle sequence, Flattening& flat) const;
   bool gather_keys(nb::handle dictionary, Flattening& flat) const;
   bool check_spare(std::string_view key, Flattening& flat) const;
@@ -52,6 +53,8 @@ class Tree {
   // How a message about this tree starts: "argument `p.w` of f: expected f32[N]".
   std::string expectation_;
   std::vector<Tree> children_;
+  // For a sparse tensor, the kina_runtime.sparse.Codec that turns it into its arrays and back.
+  nb::object codec_;
   size_t first_leaf_;
   size_t end_leaf_;
   // Maps the dotted path of every tree below this one to its position in `descendants_`.

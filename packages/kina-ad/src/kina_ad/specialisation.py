@@ -24,6 +24,8 @@ class Specialisation:
     types: Mapping[str, Type] = field(default_factory=dict)
     # The parameters that take their defaults.
     omitted: frozenset[str] = frozenset()
+    # The type of the index arrays of sparse parameters.
+    indices: DType = DType.I32
 
 
 @dataclass(frozen=True, slots=True)

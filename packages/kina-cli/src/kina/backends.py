@@ -70,7 +70,7 @@ class Native:
 
 
 def _interpreter(job: Job, given: Collection[str], _: Callable[[Signature], None]) -> Built:
-    module = job.after("stage").module
+    module = job.after("sparse").module
 
     def entry(dims: dict[str, int], arrays: list[Array]) -> Sequence[Array]:
         try:
@@ -82,7 +82,7 @@ def _interpreter(job: Job, given: Collection[str], _: Callable[[Signature], None
 
 
 def signature_of(job: Job, given: Collection[str]) -> Signature:
-    return describe(job.name, job.after("stage"), job.specialisation.sizes, given)
+    return describe(job.name, job.after("stage"), job.specialisation.sizes, given, job.after("sparse"))
 
 
 def _place(span: Span | None) -> tuple[str, int, int]:

@@ -58,6 +58,7 @@ def specialisation_key(specialisation: Specialisation, given: Collection[str]) -
             {name: _structure(type_) for name, type_ in specialisation.types.items()},
             sorted(specialisation.omitted),
             sorted(given),
+            str(specialisation.indices),
         ]
     )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import kina_ad
@@ -13,6 +13,7 @@ from kina.program import Program
 from kina_hw import jit
 from kina_mlir.toolchain import ToolchainError
 from kina_syntax import Diagnostic
+from kina_types.core.annotations import has_refinements
 from kina_types.core.ir import Module
 from kina_types.core.ops import Grouped
 from kina_types.core.walk import nested
@@ -89,6 +90,36 @@ def _ungrouped(module: Module) -> Module:
     return grouped.lower(module)
 
 
+def _refined(run: Callable[[Job, kina_ad.Staged], object]) -> Callable[[Job, kina_ad.Staged], object]:
+    """A pass of kina-sparse, which a program without refinements skips, and so never imports."""
+
+    def guarded(job: Job, staged: kina_ad.Staged) -> object:
+        if not has_refinements(staged.module):
+            return staged
+        from kina_sparse import SparseError
+
+        try:
+            return run(job, staged)
+        except SparseError as error:
+            raise CompileError(error.diagnostics) from None
+
+    return guarded
+
+
+def _structure(job: Job, staged: kina_ad.Staged) -> kina_ad.Staged:
+    from kina_sparse import structure
+
+    return replace(staged, module=structure.resolve(staged.module))
+
+
+def _sparse(job: Job, staged: kina_ad.Staged) -> object:
+    from kina_sparse import boundary
+
+    return boundary.expose(staged.module, job.specialisation.indices)
+
+
+_STRUCTURE = Pass("structure", "proving structure and skipping its zeros", _refined(_structure))
+_SPARSE = Pass("sparse", "generating loops over sparse tensors", _refined(_sparse))
 _STAGE = Pass(
     "stage",
     "running closures, structs and lists away",
@@ -100,8 +131,10 @@ _LOWER = Pass(
     lambda job, staged: kina_hw.lower(_ungrouped(staged.module), job.target, job.profiled),
 )
 
+_FLATTENING = (_STAGE, _STRUCTURE, _SPARSE)
+
 PASSES = (
-    _STAGE,
+    *_FLATTENING,
     _LOWER,
     Pass("compile", "generating machine code", lambda job, tiled: jit.compile_object(tiled)),
 )
@@ -134,14 +167,14 @@ def _compile_linalg(job: Job, emitted: Any) -> bytes:
 
 
 TUNED_PASSES = (
-    _STAGE,
+    *_FLATTENING,
     _LOWER,
     Pass("mlir", "writing the tiled loops as MLIR", _tuned),
     Pass("compile-mlir", "compiling MLIR", _compile_tuned),
 )
 
 LINALG_PASSES = (
-    _STAGE,
+    *_FLATTENING,
     Pass("linalg", "writing flat core as linalg", _linalg),
     Pass("compile-linalg", "compiling linalg", _compile_linalg),
 )

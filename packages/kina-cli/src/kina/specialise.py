@@ -18,6 +18,8 @@ from kina.dimensions import derive
 from kina.generics import FLOATS, broken_fact
 from kina_ad import Specialisation, static_dimensions
 from kina_runtime import ArgumentError, as_array, element_of, members
+from kina_runtime.sparse import has_wide_indices, is_untyped
+from kina_runtime.values import is_sparse
 from kina_smt import Dim, Quotient
 from kina_types.core import types
 from kina_types.core.display import show
@@ -61,6 +63,7 @@ def specialise(function: Function, arguments: Mapping[str, object], keywords: Ma
             name: reader.structures.get(name, types.TupleType(())) for name in named(Kind.TREE, Kind.TYPE)
         },
         omitted=frozenset(each.name for each in function.body.parameters if each.name not in arguments),
+        indices=DType.I64 if reader.wide_indices else DType.I32,
     )
     if (fact := broken_fact(function, specialisation.sizes)) is not None:
         sizes = ", ".join(f"{name} = {specialisation.sizes[name]}" for name in sorted(fact.variables))
@@ -79,6 +82,7 @@ class _Reader:
     structures: dict[str, types.Type] = field(default_factory=dict)
     shapes: list[tuple[types.Shape, tuple[int, ...]]] = field(default_factory=list)
     lengths: list[tuple[Dim, int]] = field(default_factory=list)
+    wide_indices: bool = False
 
     def refusal(self, name: str, expected: str, got: object) -> ArgumentError:
         return ArgumentError(f"argument `{name}` of {self.function.name}: expected {expected}, got {got}")
@@ -144,11 +148,12 @@ class _Reader:
             if key in parts:
                 self.argument(type_, parts[key], f"{path}.{key}")
 
-    def _tensor(self, declared: types.TensorType, value: object, path: str) -> None:
+    def _tensor(self, declared: types.TensorType, value: Any, path: str) -> None:
         try:
-            array = as_array(value, path)
+            array = value if is_sparse(value) else as_array(value, path)
         except ArgumentError:
             return
+        self.wide_indices |= is_sparse(value) and has_wide_indices(value)
         self.shapes.append((declared.shape, array.shape))
         element = element_of(array.dtype)
         if (
@@ -257,7 +262,9 @@ class _Reader:
 
 
 def _is_literal(value: object) -> bool:
-    """Python's numbers and lists take the element type that is asked for."""
+    """Python's numbers and lists, and matrices read from text, take the element type that is asked for."""
+    if is_sparse(value):
+        return is_untyped(value)
     return isinstance(value, int | float | list | tuple | range) and not isinstance(value, np.generic)
 
 

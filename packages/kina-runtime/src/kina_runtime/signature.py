@@ -8,18 +8,23 @@ from dataclasses import dataclass, fields, replace
 from typing import Literal, TypeAlias
 
 __all__ = [
+    "Coordinate",
     "Dimension",
     "Expression",
     "Extent",
     "Fact",
     "Failure",
     "Fresh",
+    "Item",
+    "Level",
     "List",
     "Operation",
     "Operator",
     "Parameter",
     "Signature",
+    "Sparse",
     "Struct",
+    "Structure",
     "Tensor",
     "Tree",
     "Tuple",
@@ -55,8 +60,23 @@ class Fresh:
     """Another natural number at each call: the default of a seed."""
 
 
+@dataclass(frozen=True, slots=True)
+class Item:
+    """One item of an i64 vector among the arguments, such as an extent in the `shape` of a Sparse."""
+
+    tensor: int
+    position: int
+
+
+@dataclass(frozen=True, slots=True)
+class Coordinate:
+    """In the condition of a Structure, an entry's index on this axis."""
+
+    axis: int
+
+
 # A string is the name of a dimension.
-Expression: TypeAlias = int | str | Extent | Operation | Fresh
+Expression: TypeAlias = int | str | Extent | Operation | Fresh | Item | Coordinate
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +108,44 @@ class Struct:
     fields: tuple[tuple[str, Tree], ...]
 
 
-Tree: TypeAlias = Tensor | Tuple | List | Struct
+@dataclass(frozen=True, slots=True)
+class Level:
+    """One level of a format. The `outer` part of an axis is `i // block`, and the `inner` is `i % block`."""
+
+    kind: Literal["dense", "compressed", "singleton"]
+    axis: int
+    part: Literal["whole", "outer", "inner"] = "whole"
+    block: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Sparse:
+    """A tensor that the entry sees as `arrays`: its shape, the `pos` and `crd` of its levels, and its values.
+
+    `pattern_of` is the path of an earlier argument whose `pos` and `crd` must be equal to these.
+    """
+
+    levels: tuple[Level, ...]
+    shape: tuple[Expression | None, ...]
+    text: str
+    arrays: tuple[tuple[str, Tensor], ...]
+    pattern_of: str | None = None
+
+
+Tree: TypeAlias = Tensor | Sparse | Tuple | List | Struct
+
+
+@dataclass(frozen=True, slots=True)
+class Structure:
+    """The argument at `path` is zero wherever `condition` is false.
+
+    With `most = (n, m)`, also all but n of each aligned m along its last axis are.
+    """
+
+    path: str
+    name: str
+    condition: Expression
+    most: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +198,7 @@ class Signature:
     dimensions: tuple[Dimension, ...] = ()
     facts: tuple[Fact, ...] = ()
     failures: tuple[Failure, ...] = ()
+    structures: tuple[Structure, ...] = ()
 
     def to_json(self) -> str:
         return json.dumps({"version": _VERSION, "signature": self}, default=_to_record, separators=(",", ":"))
@@ -158,10 +216,12 @@ class Signature:
         raise ValueError("the text is not a signature")
 
 
-def children(tree: Tuple | List | Struct) -> tuple[tuple[str, Tree], ...]:
+def children(tree: Sparse | Tuple | List | Struct) -> tuple[tuple[str, Tree], ...]:
     """The members of a tree, each with the key that names it in a dotted path."""
     if isinstance(tree, Struct):
         return tree.fields
+    if isinstance(tree, Sparse):
+        return tree.arrays
     return tuple((str(position), item) for position, item in enumerate(tree.items))
 
 
@@ -172,6 +232,15 @@ def leaves(tree: Tree, path: str) -> Iterator[tuple[str, Tensor]]:
     else:
         for key, child in children(tree):
             yield from leaves(child, f"{path}.{key}")
+
+
+def tensors(tree: Tree, path: str) -> Iterator[tuple[str, Tensor | Sparse]]:
+    """As `leaves`, but with each sparse tensor whole."""
+    if isinstance(tree, Tensor | Sparse):
+        yield path, tree
+    else:
+        for key, child in children(tree):
+            yield from tensors(child, f"{path}.{key}")
 
 
 def with_axes(signature: Signature, axes: Mapping[str, int]) -> Signature:
@@ -187,7 +256,12 @@ _RECORDS: dict[str, type] = {
         Extent,
         Operation,
         Fresh,
+        Item,
+        Coordinate,
         Tensor,
+        Level,
+        Sparse,
+        Structure,
         Tuple,
         List,
         Struct,

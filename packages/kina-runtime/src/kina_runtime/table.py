@@ -9,21 +9,27 @@ from typing import get_args
 
 from kina_runtime.elements import ELEMENTS
 from kina_runtime.signature import (
+    Coordinate,
     Dimension,
     Expression,
     Extent,
     Fresh,
+    Item,
     Operation,
     Operator,
     Signature,
+    Sparse,
+    Structure,
     Tensor,
     leaves,
+    tensors,
 )
 
 _VERSION = 1
-_HEADER_BYTES = 16 * 8
+_HEADER_BYTES = 20 * 8
+_MOST_LEVELS = 64
 _NO_EXPRESSION = -1
-_OPERATORS = ("constant", "dimension", "extent", *get_args(Operator), "fresh")
+_OPERATORS = ("constant", "dimension", "extent", *get_args(Operator), "fresh", "item", "coordinate")
 
 
 def encode(signature: Signature) -> bytes:
@@ -36,11 +42,24 @@ def arguments(signature: Signature) -> list[tuple[str, Tensor]]:
     return [leaf for parameter in signature.parameters for leaf in leaves(parameter.type, parameter.name)]
 
 
-def _atoms(expression: Expression | None) -> Iterator[str | Extent]:
+def stored(signature: Signature) -> list[tuple[int, str, Sparse]]:
+    """The sparse arguments, each with the position of its first array among `arguments`, and its path."""
+    return [(first, path, tree) for first, path, tree in _whole(signature) if isinstance(tree, Sparse)]
+
+
+def _whole(signature: Signature) -> Iterator[tuple[int, str, Tensor | Sparse]]:
+    first = 0
+    for parameter in signature.parameters:
+        for path, tree in tensors(parameter.type, parameter.name):
+            yield first, path, tree
+            first += len(tree.arrays) if isinstance(tree, Sparse) else 1
+
+
+def _atoms(expression: Expression | None) -> Iterator[str | Extent | Item]:
     if isinstance(expression, Operation):
         yield from _atoms(expression.left)
         yield from _atoms(expression.right)
-    elif isinstance(expression, str | Extent):
+    elif isinstance(expression, str | Extent | Item):
         yield expression
 
 
@@ -52,12 +71,19 @@ class _Writer:
     def __init__(self, signature: Signature) -> None:
         self._signature = signature
         self._arguments = arguments(signature)
+        self._whole = {path: (first, tree) for first, path, tree in _whole(signature)}
+        self._stored = {path: index for index, (_, path, _) in enumerate(stored(signature))}
         self._positions = {dimension.name: index for index, dimension in enumerate(signature.dimensions)}
         self._nodes: dict[tuple[int, int, int], int] = {}
         self._body = bytearray()
 
     def table(self) -> bytes:
         signature = self._signature
+        # Before the nodes are written, since these add to them.
+        refinements = [
+            *self._section(self._sparse(*each) for each in stored(signature)),
+            *self._section(map(self._structure, signature.structures)),
+        ]
         header = [
             _VERSION,
             self._text(signature.name),
@@ -75,6 +101,7 @@ class _Writer:
                 for failure in signature.failures
             ),
             *self._section(self._nodes),
+            *refinements,
         ]
         return _pack(header) + self._body
 
@@ -111,6 +138,37 @@ class _Writer:
             self._node(bound),
         ]
 
+    def _sparse(self, first: int, path: str, tree: Sparse) -> list[int]:
+        levels, last = [], first
+        for level in tree.levels:
+            pos = (last := last + 1) if level.kind == "compressed" else -1
+            crd = (last := last + 1) if level.kind != "dense" else -1
+            scale = level.block if level.part == "outer" else 1
+            levels.append([level.axis, scale, level.block if level.part == "inner" else 0, pos, crd])
+        if last + 2 != first + len(tree.arrays) or len(levels) > _MOST_LEVELS:
+            raise ValueError(f"the arrays of {path} do not fit its levels")
+        return [
+            self._text(path),
+            self._text(tree.text),
+            first,
+            last + 1,
+            *self._section([self._node(extent)] for extent in tree.shape),
+            *self._section(levels),
+            -1 if tree.pattern_of is None else self._stored[tree.pattern_of],
+        ]
+
+    def _structure(self, structure: Structure) -> list[int]:
+        first, tree = self._whole[structure.path]
+        if not 0 < len(tree.shape) <= _MOST_LEVELS:
+            raise ValueError(f"{structure.path} cannot have a structure")
+        return [
+            *map(self._text, (structure.path, tree.text, structure.name)),
+            first + len(tree.arrays) - 1 if isinstance(tree, Sparse) else first,
+            self._stored.get(structure.path, -1),
+            self._node(structure.condition),
+            *(structure.most or (0, 0)),
+        ]
+
     def _dimension(self, dimension: Dimension) -> list[int]:
         source, default = self._node(dimension.source), self._node(dimension.default)
         return [self._text(dimension.name), self._text(self._origin(dimension)), source, default]
@@ -118,7 +176,7 @@ class _Writer:
     def _origin(self, dimension: Dimension) -> str:
         if dimension.source is None:
             return "by default"
-        extents = [atom for atom in _atoms(dimension.source) if isinstance(atom, Extent)]
+        extents = [atom for atom in _atoms(dimension.source) if not isinstance(atom, str)]
         return f"from `{self._arguments[extents[0].tensor][0]}`" if extents else "from the arguments"
 
     def _order(self) -> Iterable[str]:
@@ -147,6 +205,10 @@ class _Writer:
                 return self._intern("dimension", self._positions[expression], 0)
             case Extent(tensor, axis) if self._has_axis(tensor, axis):
                 return self._intern("extent", tensor, axis)
+            case Item(tensor, position) if self._has_axis(tensor, 0):
+                return self._intern("item", tensor, position)
+            case Coordinate(axis):
+                return self._intern("coordinate", axis, 0)
             case Fresh():
                 return self._intern("fresh", 0, 0)
             case Operation(operator, left, right):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import reprlib
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,7 +30,7 @@ def members(value: object) -> dict[str, object] | None:
     """
     if isinstance(value, list | tuple):
         return {str(position): item for position, item in enumerate(value)}
-    if not isinstance(value, Mapping):
+    if not isinstance(value, Mapping) or is_sparse(value):  # SciPy's dok is a dict.
         return None
     whole: dict[str, object] = {}
     groups: dict[str, dict[str, object]] = {}
@@ -55,6 +56,12 @@ def as_array(value: object, name: str) -> Array:
         raise ArgumentError(f"argument `{name}`: expected a tensor, got {unfit}") from None
 
 
+def is_sparse(value: object) -> bool:
+    """Whether it is one of SciPy's sparse arrays or matrices. Whoever has one has imported SciPy."""
+    scipy = sys.modules.get("scipy.sparse")
+    return scipy is not None and bool(scipy.issparse(value))
+
+
 def to_array(value: object) -> Array:
     if isinstance(value, np.ndarray | np.generic):
         if hasattr(value, "mask"):
@@ -62,6 +69,11 @@ def to_array(value: object) -> Array:
         return np.asarray(value)
     if isinstance(value, _LITERALS):
         return _literal(value)
+    if is_sparse(value):
+        raise Unfit(
+            f"a {type(value).__name__}; nothing densifies silently, so declare a format such as `is csr`, "
+            "or pass `.toarray()`"
+        )
     try:
         if hasattr(value, "__dlpack__"):
             return dlpack.view(value)
@@ -85,6 +97,12 @@ def convert(value: object, tensor: Tensor) -> Array:
     dtype = ELEMENTS[tensor.element]
     # The view gives the very dtype object that the native code compares with.
     return array.astype(dtype, order="C", copy=False).view(dtype)
+
+
+def from_text(array: Array, tensor: Tensor) -> Array:
+    """Numbers that had no element type, as the tensor's. As with literals, none may change but by rounding."""
+    fitted = _to_floats(array, tensor) if tensor.element in _FLOATS else _to_integers(array, array, tensor)
+    return fitted.astype(ELEMENTS[tensor.element])
 
 
 def _mismatch(array: Array, tensor: Tensor) -> str:

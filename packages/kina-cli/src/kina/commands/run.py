@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from kina.program import Program
     from kina_types.core.ir import Function
 
-_OUTPUTS = (".npy", ".npz", ".safetensors")
+_OUTPUTS = (".npy", ".npz", ".safetensors", ".mtx", ".mtx.gz")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="FN name=value",
         help="the function (main, or the only one, if left out), then its arguments and dimensions: "
-        "literals, or .npy, .npz or .safetensors files",
+        "literals, or .npy, .npz, .safetensors or .mtx files",
     )
     parser.add_argument("-o", "--output", metavar="OUT", type=_output, help=f"save as {', '.join(_OUTPUTS)}")
     parser.add_argument(
@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def _output(text: str) -> Path:
     """Checked before the run, whose result would otherwise be lost."""
     path = Path(text)
-    if path.suffix not in _OUTPUTS:
+    if not path.name.endswith(_OUTPUTS):
         raise argparse.ArgumentTypeError(f"`{text}` must end in one of {', '.join(_OUTPUTS)}")
     if not path.parent.is_dir():
         raise argparse.ArgumentTypeError(f"there is no directory `{path.parent}`")

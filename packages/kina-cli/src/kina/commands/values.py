@@ -7,14 +7,18 @@ import math
 import textwrap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from kina.commands import UsageError
 from kina_runtime import ArgumentError, members, read
+from kina_runtime.sparse import entries_of
+from kina_runtime.values import is_sparse
 from kina_types.core.ir import Function, Kind
 from kina_types.core.types import TensorType
 
+_EDGE_ENTRIES = 25
 _CONSTANTS = {"true": True, "false": False, "inf": math.inf, "nan": math.nan}
 
 
@@ -58,9 +62,15 @@ def _value(name: str, text: str, mapped: bool) -> object:
         if text[0] in "[({" or not Path(text).suffix[1:2].isalpha():
             raise UsageError(
                 f"`{name}={textwrap.shorten(text, 60)}` is neither a literal such as 3, true or [1.5,2], "
-                "nor a .npy, .npz or .safetensors file"
+                "nor a .npy, .npz, .safetensors or .mtx file"
             ) from None
-    return read(Path(text).expanduser(), mapped=mapped)
+    value = read(Path(text).expanduser(), mapped=mapped)
+    # A dense matrix that is written as text is a literal, and takes its parameter's element type.
+    return (
+        value.tolist()
+        if ".mtx" in Path(text).suffixes and isinstance(value, np.ndarray) and value.size
+        else value
+    )
 
 
 def _one_tensor(name: str, text: str, tensors: dict[str, object]) -> object:
@@ -88,7 +98,22 @@ def show(result: object, path: str = "") -> Iterator[str]:
         yield from _shown(tensor, place)
 
 
+def _shown_sparse(result: Any, prefix: str) -> Iterator[str]:
+    shape, indices, values = entries_of(result)
+    count = len(values)
+    yield f"{prefix}{result.format} {list(shape)} with {count} stored {'entry' if count == 1 else 'entries'}\n"
+    for place in (
+        range(count) if count <= 2 * _EDGE_ENTRIES else (*range(_EDGE_ENTRIES), *range(-_EDGE_ENTRIES, 0))
+    ):
+        if place == -_EDGE_ENTRIES:
+            yield "  ...\n"
+        yield f"  {[int(each[place]) for each in indices]}  {next(_shown(values[place], ''))}"
+
+
 def _shown(result: object, path: str) -> Iterator[str]:
+    if is_sparse(result):
+        yield from _shown_sparse(result, f"{path} = " if path else "")
+        return
     array = np.asarray(result)
     if array.dtype.kind not in "biuf":
         array = array.astype(np.float32)  # NumPy does not lay bf16 out as numbers

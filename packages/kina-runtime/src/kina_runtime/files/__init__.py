@@ -1,4 +1,4 @@
-"""Reads and writes tensors as .npy, .npz and .safetensors files. The suffix chooses the format."""
+"""Reads and writes tensors as .npy, .npz, .safetensors and Matrix Market files. The suffix chooses the format."""
 
 from __future__ import annotations
 
@@ -13,23 +13,27 @@ from typing import Any, BinaryIO, TypeVar
 from kina_runtime.devices.shards import Job, Shard, Stream
 from kina_runtime.elements import Array
 from kina_runtime.errors import DataError
-from kina_runtime.files import numpy_formats, safetensors_format
-from kina_runtime.values import Unfit, to_array
+from kina_runtime.files import matrix_market, numpy_formats, safetensors_format, sparse_formats
+from kina_runtime.values import Unfit, is_sparse, to_array
 
 __all__ = ["read", "write"]
 
 _Handler = TypeVar("_Handler")
 
 # A reader takes the open file and its size. Readers and writers raise ValueError with the cause.
-_READERS: dict[str, Callable[[BinaryIO, int], Array | dict[str, Array]]] = {
+_READERS: dict[str, Callable[[BinaryIO, int], object]] = {
     ".npy": numpy_formats.read_npy,
-    ".npz": numpy_formats.read_npz,
+    ".npz": lambda file, size: sparse_formats.joined(numpy_formats.read_npz(file, size)),
     ".safetensors": safetensors_format.read,
+    ".mtx": matrix_market.read,
+    ".mtx.gz": matrix_market.read_gzipped,
 }
 _WRITERS: dict[str, Callable[[BinaryIO, dict[str, Array | Stream]], None]] = {
     ".npy": numpy_formats.write_npy,
     ".npz": numpy_formats.write_npz,
     ".safetensors": safetensors_format.write,
+    ".mtx": matrix_market.write,
+    ".mtx.gz": matrix_market.write_gzipped,
 }
 
 # What files that people mistake for data start with.
@@ -46,7 +50,7 @@ _IMPOSTORS = {
 
 
 def read(path: str | os.PathLike[str], *, mapped: bool = False) -> Any:
-    """An array from .npy, and otherwise a dict of arrays under the file's own keys.
+    """An array from .npy, .mtx or SciPy's sparse .npz, and otherwise a dict of arrays under the file's keys.
 
     The arrays of a .safetensors file are read-only views of the mapped file, and with `mapped` so is that
     of a .npy file. Raises DataError.
@@ -83,7 +87,7 @@ def _write(path: str | os.PathLike[str], tree: object, job: Job | None) -> None:
     with _explained("write", path):
         writer = _for_suffix(_WRITERS, path)
         arrays: dict[str, Array | Shard] = {}
-        for key, array in _flatten(tree, ()):
+        for key, array in _flatten(tree, (), _suffix(path)):
             if key in arrays:
                 raise ValueError(f"two tensors would have the key `{key}`")
             arrays[key] = array
@@ -109,7 +113,7 @@ def _explained(verb: str, path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def _suffix(path: str | os.PathLike[str]) -> str:
-    return Path(path).suffix.lower()
+    return ".mtx.gz" if Path(path).name.lower().endswith(".mtx.gz") else Path(path).suffix.lower()
 
 
 def _for_suffix(handlers: Mapping[str, _Handler], path: str | os.PathLike[str]) -> _Handler:
@@ -124,12 +128,20 @@ def _refuse_impostor(start: bytes, suffix: str) -> None:
             raise ValueError(f"it is not a {suffix} file; it looks like {description}")
 
 
-def _flatten(tree: object, path: tuple[str, ...]) -> Iterator[tuple[str, Array | Shard]]:
+def _flatten(tree: object, path: tuple[str, ...], suffix: str) -> Iterator[tuple[str, Any]]:
+    key = ".".join(path) if path else "result"
+    if is_sparse(tree):
+        if suffix not in (".npz", ".mtx", ".mtx.gz"):
+            raise ValueError(f"`{key}` is sparse, and a {suffix} file is dense; use .npz or .mtx")
+        if suffix == ".npz":
+            yield from ((".".join((*path, name)), part) for name, part in sparse_formats.parts(tree).items())
+        else:
+            yield key, tree
+        return
     if isinstance(tree, Mapping | list | tuple):
         for name, member in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
-            yield from _flatten(member, (*path, str(name)))
+            yield from _flatten(member, (*path, str(name)), suffix)
         return
-    key = ".".join(path) if path else "result"
     try:
         array = tree if isinstance(tree, Shard) else to_array(tree)
     except Unfit as unfit:

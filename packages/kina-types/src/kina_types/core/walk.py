@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from kina_types.core import ops
 from kina_types.core.ir import Block, Statement, Value
 
-__all__ = ["blocks_of", "free_values", "nested", "used_values"]
+__all__ = ["blocks_of", "callees", "free_values", "nested", "used_values", "with_blocks"]
 
 
 def blocks_of(op: ops.Op) -> tuple[Block, ...]:
@@ -25,6 +26,19 @@ def blocks_of(op: ops.Op) -> tuple[Block, ...]:
             return ()
 
 
+def with_blocks(op: ops.Op, rewrite: Callable[[Block], Block]) -> ops.Op:
+    """An operation of flat core, with each of its blocks rewritten."""
+    match op:
+        case ops.If(fact, then, otherwise):
+            return ops.If(fact, rewrite(then), rewrite(otherwise))
+        case ops.While(condition, body):
+            return ops.While(rewrite(condition), rewrite(body))
+        case ops.For() | ops.Grouped():
+            return replace(op, body=rewrite(op.body))
+        case _:
+            return op
+
+
 def nested(block: Block) -> Iterator[Statement]:
     """Every statement of a block and of the blocks in it, in the order of the text."""
     pending = list(reversed(block.statements))
@@ -33,6 +47,11 @@ def nested(block: Block) -> Iterator[Statement]:
         yield statement
         for inner in reversed(blocks_of(statement.op)):
             pending.extend(reversed(inner.statements))
+
+
+def callees(block: Block) -> set[str]:
+    """The functions that a block calls."""
+    return {each.op.function for each in nested(block) if isinstance(each.op, ops.Call)}
 
 
 def used_values(statement: Statement) -> tuple[Value, ...]:
