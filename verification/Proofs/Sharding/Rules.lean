@@ -36,8 +36,6 @@ theorem Holds.perm {Q} (h : Holds m c P x xs) (perm : P.Perm Q) : Holds m c Q x 
 
 theorem Holds.constant (r : R) : Holds m c [] (fun _ => r) fun _ _ => r := fun _ _ _ _ => rfl
 
-theorem Holds.zero : Holds m c P (fun _ => (0 : R)) fun _ _ => 0 := fun _ _ _ _ => (sumOver_zero ..).symm
-
 theorem Holds.whole (h : ∀ k, (c k).over = []) (x : Tensor R) : Holds m c [] x fun _ => x :=
   fun d _ i _ => congrArg x (funext fun k => by rw [place, h k]; rfl)
 

@@ -23,7 +23,8 @@ theorem linear_sound {f} {operands : List Nat} {P : Nat → List Nat} {x : Nat �
       try simp only [List.map, List.cons.injEq, reduceCtorEq, and_false, and_true] at shape
   all_goals
     simp only [met_cons, List.forall_mem_cons, List.map, Elementwise.apply] at met h ⊢
-  · exact Holds.zero
+  · subst shape
+    exact h.1.perm (samePending_met met.1)
   · obtain ⟨rfl, rfl⟩ := shape
     exact (h.1.perm (samePending_met met.1)).add (h.2.1.perm (samePending_met met.2.1))
   · obtain ⟨rfl, rfl⟩ := shape

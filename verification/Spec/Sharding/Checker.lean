@@ -93,7 +93,7 @@ def productNeeds (Z : Layout) (P Q : List Nat) : List Need :=
 
 /-- `Y` is a layout of `f` of the operands, all of which are cut like it. -/
 def linearNeeds (Y : Layout) : Elementwise → List (List Nat) → List Need
-  | .zero, [] => []
+  | .convert _, [P] => [samePending P Y.pending]
   | .add, [P, Q] => [samePending P Y.pending, samePending Q Y.pending]
   | .subtract, [P, Q] => [samePending P Y.pending, samePending Q Y.pending, Y.free Y.pending]
   | .negate, [P] => [samePending P Y.pending, Y.free Y.pending]

@@ -18,7 +18,9 @@ def size (σ : Sizes) (d : Dim) : Nat := (d.eval σ).natAbs
 
 /-- The elementwise functions through which a partial sum may pass, and all the others. -/
 inductive Elementwise where
-  | zero | add | subtract | negate | multiply | divide | select
+  /-- A cast between floats, which is exact in a ring. -/
+  | convert (element : String)
+  | add | subtract | negate | multiply | divide | select
   | other (name : String)
   deriving DecidableEq
 
@@ -31,6 +33,7 @@ structure Primitives (R : Type) where
   truth : R → Bool
 
 def Elementwise.apply (I : Primitives R) : Elementwise → List R → R
+  | .convert _, [a] => a
   | .add, [a, b] => a + b
   | .subtract, [a, b] => a - b
   | .negate, [a] => -a
