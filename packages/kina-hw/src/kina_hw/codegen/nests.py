@@ -241,7 +241,7 @@ class _Scope:
                     return _set_function(function, *terms)
                 return arithmetic.apply(function, terms, operands[0].dtype, dtype)
             case nests.Fold():
-                return self._fold(node)
+                return elements.narrow(self._fold(node), node.dtype)
             case nests.Search():
                 return self._search(node)
             case _:

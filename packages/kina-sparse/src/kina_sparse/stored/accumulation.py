@@ -1,0 +1,181 @@
+"""Loops from a sparse tensor to a dense one: products with dense tensors, reductions and `dense`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from math import prod
+
+from kina_smt import Dim
+from kina_sparse.stored.building import Emitter, Nest, tensor
+from kina_sparse.stored.knowledge import Contraction, Knowledge
+from kina_sparse.stored.patterns import (
+    Cursor,
+    Loop,
+    Pattern,
+    Sparse,
+    at_entries,
+    opened,
+    threaded,
+    with_dense_top,
+)
+from kina_sparse.stored.sampling import Sampler, wide
+from kina_sparse.stored.terms import add, cast, compute, divide, multiply, row_major, subtract, term
+from kina_types.core import nests, ops
+from kina_types.core.ir import Value
+from kina_types.core.nests import COMBINE, Expr, Fold, FoldKind
+from kina_types.core.types import DType, TensorType
+
+# Where entries scatter over the result, threads share its columns instead, in stretches of whole cache lines.
+_COLUMNS = 32
+
+
+def accumulate(emitter: Emitter, known: Knowledge, contraction: Contraction) -> Value:
+    """Over the stored entries alone."""
+    dtype, pattern = contraction.sparse.dtype, contraction.sparse.pattern
+    if contraction.result or pattern.padded:
+        return emitter.cast(_Accumulator(emitter, known, contraction).emit(), dtype)
+    # The dense reduction is threaded, and more accurate than one running sum.
+    terms = contraction.sparse.values
+    if contraction.factors:
+        terms = at_entries(
+            emitter, pattern, lambda nest, at: _term(Sampler(nest, known, at), contraction, {})
+        )
+    total = emitter.emit(
+        ops.Reduce(contraction.kind, (0,), False), [terms], TensorType(tensor(terms).dtype, ())
+    )
+    return emitter.cast(total, dtype)
+
+
+def plain(sparse: Sparse, without: Sequence[int] = (), kind: FoldKind = "sum") -> Contraction:
+    """The tensor itself, combined along some axes."""
+    axes = tuple(range(len(sparse.pattern.shape)))
+    kept = tuple(axis for axis in axes if axis not in without)
+    return Contraction(sparse, axes, kept, dict(enumerate(sparse.pattern.shape)), kind=kind)
+
+
+def unstored(emitter: Emitter, known: Knowledge, pattern: Pattern, axes: Sequence[int]) -> Value:
+    """How many elements along some axes are not entries."""
+    one = emitter.spread(emitter.size(Dim.of(1)), [pattern.count])
+    stored = accumulate(emitter, known, plain(Sparse(pattern, one), axes))
+    size = emitter.size(prod((pattern.shape[axis] for axis in axes), start=Dim.of(1)))
+    return emitter.map("subtract", [emitter.spread(size, tensor(stored).dims), stored])
+
+
+def reduced(emitter: Emitter, known: Knowledge, sparse: Sparse, axes: Sequence[int], kind: FoldKind) -> Value:
+    """Z-Reduce: a zero takes part wherever an element is not stored."""
+    result = accumulate(emitter, known, plain(sparse, axes, kind))
+    if kind in ("sum", "any"):
+        return result
+    zero = emitter.zeros(sparse.dtype, tensor(result).dims)
+    lacks = emitter.cast(unstored(emitter, known, sparse.pattern, axes), DType.BOOL)
+    with_zero = zero if kind in ("prod", "all") else emitter.map(COMBINE[kind], [result, zero])
+    return emitter.map("select", [lacks, with_zero, result])
+
+
+def _term(sampler: Sampler, contraction: Contraction, free: dict[int, Expr]) -> Expr:
+    sparse = contraction.sparse
+    value = cast(sampler.nest.read(sparse.values, sampler.cursor.position), wide(sparse.dtype))
+    if not contraction.factors:
+        return value
+    at = free | dict(zip(contraction.labels, sampler.point, strict=True))
+    rest = {n: contraction.extents[n] for _, labels in contraction.factors for n in labels if n not in at}
+    return compute(
+        "multiply", value, sampler.folded("sum", rest, lambda x: sampler.product(contraction.factors, at | x))
+    )
+
+
+class _Accumulator:
+    """The result is made with the sparse tensor's axes first, in the order of its levels, and then the `free`
+    ones, so that vectors run along memory. It is transposed afterwards if need be.
+    """
+
+    def __init__(self, emitter: Emitter, known: Knowledge, contraction: Contraction) -> None:
+        self.emitter, self.contraction = emitter, contraction
+        pattern, labels, extents = contraction.sparse.pattern, contraction.labels, contraction.extents
+        self.axes = list(
+            dict.fromkeys(x.axis for x in pattern.levels if labels[x.axis] in contraction.result)
+        )
+        self.top_kept = pattern.levels[0].axis in self.axes
+        self.pattern = with_dense_top(emitter, pattern) if self.top_kept else pattern
+        free = sorted(
+            (n for n in contraction.result if n not in labels), key=lambda n: extents[n].constant != 1
+        )
+        self.order = [*(labels[axis] for axis in self.axes), *free]
+        self.shape = [extents[label] for label in self.order]
+
+        nest = self.nest = Nest(emitter)
+        self.loops = Cursor(self.pattern).loops(nest)
+        self.free = [
+            Loop(nest.local("d"), term(0), nest.size(extents[n]), self.loops[-1].cursor) for n in free
+        ]
+        self.vectors = bool(free) and extents[free[-1]].constant != 1
+        self.width = self.free[-1].stop if self.vectors else term(1)
+        self.known, self.free_labels = known, free
+
+    def emit(self) -> Value:
+        # A level is `owned` if it gives a coordinate of the result, as the first to hold that one.
+        held = [(level.axis, level.part) for level in self.pattern.levels]
+        owned = [n for n, part in enumerate(held) if part[0] in self.axes and part not in held[:n]]
+        if all(self.pattern.levels[depth].kind == "dense" for depth in owned):
+            self._gather([loop for loop in self.loops if len(loop.cursor.keys) - 1 in owned])
+        else:
+            self._scatter()
+        result = self.emitter.reshape(self.nest.finish()[0], self.shape)
+        return self.emitter.transpose(result, [self.order.index(label) for label in self.contraction.result])
+
+    def _element(self, first_column: Expr) -> tuple[Expr, Expr]:
+        """An entry's term, and where in the result it goes."""
+        indices: list[Expr] = [loop.index for loop in self.free]
+        along = self.free[-1].index if self.vectors else None
+        if along:
+            indices[-1] = add(first_column, along)
+        sampler = Sampler(self.nest, self.known, self.loops[-1].cursor, indices[-1] if along else None)
+        value = _term(sampler, self.contraction, dict(zip(self.free_labels, indices, strict=True)))
+        return value, row_major(
+            [*(sampler.point[axis] for axis in self.axes), *indices], self.nest.sizes(self.shape)
+        )
+
+    @contextmanager
+    def _opened(self, loops: Sequence[Loop], free: Sequence[Loop]) -> Iterator[None]:
+        cost = add(divide(self.width, 4), 2)
+        with (
+            threaded(self.nest, loops, cost) if self.top_kept else opened(self.nest, loops),
+            opened(self.nest, free, "lanes" if self.vectors else "serial"),
+        ):
+            yield
+
+    def _gather(self, outer: Sequence[Loop]) -> None:
+        """Dense levels reach each element of the result once, so it is summed in registers and written once."""
+        value, place = self._element(term(0))
+        for loop in reversed([loop for loop in self.loops if loop not in outer]):
+            value = Fold(value.dtype, self.contraction.kind, loop.index, loop.start, loop.stop, value)
+        result = self.nest.result(value.dtype, *(self.shape or [Dim.of(1)]))
+        with self._opened(outer, self.free):
+            self.nest.write(result, place, value)
+
+    def _scatter(self) -> None:
+        nest, kind, dtype = self.nest, self.contraction.kind, wide(self.contraction.sparse.dtype)
+        result = nest.result(dtype, *self.shape)
+        nest.fill(result, prod(self.shape, start=Dim.of(1)), nests.identity(kind, dtype))
+        with self._columns() as (first, free), self._opened(self.loops, free):
+            value, place = self._element(first)
+            nest.write(result, place, compute(COMBINE[kind], nest.read(result, place), value))
+
+    @contextmanager
+    def _columns(self) -> Iterator[tuple[Expr, Sequence[Loop]]]:
+        """The first column of each stretch, and the free loops over that one."""
+        nest = self.nest
+        if self.top_kept or not self.vectors:
+            yield term(0), self.free
+            return
+        stretches = nest.let("stretches", divide(add(self.width, _COLUMNS - 1), _COLUMNS))
+        work = multiply(nest.size(self.pattern.count), stretches)
+        tasks = nest.let("tasks", compute("minimum", nest.task_count(multiply(work, 8)), stretches))
+        with nest.range(0, tasks, "tasks") as task:
+            start, stop = (divide(multiply(each, stretches), tasks) for each in (task, add(task, 1)))
+            with nest.range(start, stop) as stretch:
+                first = nest.let("first", multiply(stretch, _COLUMNS))
+                stop = compute("minimum", _COLUMNS, subtract(self.width, first))
+                yield first, [*self.free[:-1], replace(self.free[-1], stop=stop)]

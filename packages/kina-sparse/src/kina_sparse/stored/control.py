@@ -1,0 +1,331 @@
+"""Sparse tensors through branches, loops and calls, and in and out of functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import TypeAlias
+
+from kina_smt import Dim
+from kina_sparse.stored import faults
+from kina_sparse.stored.building import Emitter, tensor, vector
+from kina_sparse.stored.demand import wanted_like
+from kina_sparse.stored.inference import Inference
+from kina_sparse.stored.knowledge import Fill
+from kina_sparse.stored.patterns import Pattern, Sparse, declare
+from kina_sparse.stored.sweeping import sweep
+from kina_types.core import ops
+from kina_types.core.ir import Block, Function, Generic, Statement, Value
+from kina_types.core.refinements import Format
+from kina_types.core.types import DType, TensorType
+from kina_types.core.walk import blocks_of, nested, used_values
+
+
+class Plain(Enum):
+    """A value that passes as it is. Zeros may yet turn out to be the start of a sparse sum."""
+
+    ZERO = 0
+    DENSE = 1
+
+
+# How a value passes into or out of a block: as it is, or as its values in a pattern that both sides see.
+Held: TypeAlias = Pattern | Plain
+
+
+@dataclass(frozen=True, slots=True)
+class Passed:
+    """A sparse argument: its format, the first argument with its pattern, and the type of its `pos`."""
+
+    format: Format
+    owner: int
+    pos: DType
+
+
+Signature: TypeAlias = tuple[Passed | None, ...]
+
+
+@dataclass(slots=True)
+class Version:
+    """A function for one signature. A result is plain, or has the pattern of the argument at some place."""
+
+    name: str
+    results: list[Plain | int]
+    function: Function | None = None
+
+
+@dataclass(slots=True)
+class Program:
+    functions: dict[str, Function]
+    index: DType
+    versions: dict[tuple[str, Signature], Version] = field(default_factory=dict)
+
+    def version(self, name: str, signature: Signature) -> Version:
+        """Z-Call: recursive calls assume the results found so far, from zeros up, until those settle."""
+        if (name, signature) in self.versions:
+            return self.versions[name, signature]
+        function, start = self.functions[name], Plain.ZERO if any(signature) else Plain.DENSE
+        version = Version(f"{name}'{len(self.versions)}", [start] * len(function.result_types))
+        earlier = {**self.versions, (name, signature): version}
+        while version.function is None:
+            self.versions = dict(earlier)
+            Lowering(self, function).callee(signature, version)
+        return version
+
+
+class Lowering(Inference):
+    """Of one function."""
+
+    def __init__(self, program: Program, function: Function) -> None:
+        super().__init__(Emitter(program.index))
+        self.program, self.function = program, function
+        self.wanted = wanted_like(function.body)
+        self.parameters: list[Value] = []
+        self.lengths: list[str] = []
+
+    # Functions.
+
+    def receive(self, signature: Signature) -> None:
+        """Makes the parameters: for each sparse one its index arrays, unless it shares them, and its values."""
+        given = self.function.body.parameters
+        for place, (parameter, passed) in enumerate(zip(given, signature, strict=True)):
+            if passed is None:
+                self.parameters.append(parameter)
+                continue
+            if passed.owner == place:
+                pattern = self.declare(
+                    passed.format, tensor(parameter), parameter.name, self.lengths, passed.pos
+                )
+                self.parameters += pattern.indices
+            else:
+                pattern = self.known.sparse[given[passed.owner]].pattern
+            self.parameters.append(self._bind(parameter, pattern))
+
+    def declare(
+        self, format_: Format, type_: TensorType, name: str, lengths: list[str], pos: DType = DType.I64
+    ) -> Pattern:
+        def length() -> str:
+            lengths.append(self.emitter.name("stored"))
+            return lengths[-1]
+
+        return declare(format_, type_.dims, name, (pos, self.emitter.index), length)
+
+    def export(self, sparse: Sparse, pos: DType = DType.I64) -> tuple[list[Value], list[Dim]]:
+        """The arrays and the lengths that `declare` stands for, and then the values."""
+        arrays, lengths = [], []
+        for level, own in zip(sparse.pattern.levels, sparse.pattern.arrays, strict=True):
+            if level.kind == "compressed":
+                arrays.append(self.emitter.cast(own[0], pos))
+                lengths.append(tensor(own[1]).dims[0])
+            arrays += own[-1:]
+        return [*arrays, sparse.values], lengths
+
+    def finish(
+        self, results: Sequence[Value], types: Sequence[TensorType], found: dict[str, Dim]
+    ) -> Function:
+        function = self.function
+        witnesses = (*function.body.witnesses, *found.values())
+        body = Block(tuple(self.parameters), tuple(self.emitter.statements), tuple(results), witnesses)
+        return replace(
+            function,
+            generics=(*function.generics, *map(Generic, self.lengths)),
+            body=sweep(body, self.emitter.generated),
+            result_types=tuple(types),
+            binds=(*function.binds, *found),
+        )
+
+    def callee(self, signature: Signature, version: Version) -> None:
+        """Gives the version its function, or else raises what it assumes of its results."""
+        body, span = self.function.body, self.function.span
+        self.receive(signature)
+        self.run(body.statements)
+        patterns = {n: self.known.sparse[x].pattern for n, x in enumerate(body.parameters) if signature[n]}
+        held = [each if isinstance(each, Plain) else patterns[each] for each in version.results]
+        found = [self._join(old, value) for old, value in zip(held, body.results, strict=True)]
+        places = {pattern: place for place, pattern in reversed(patterns.items())}
+        if not all(isinstance(each, Plain) or each in places for each in found):
+            raise faults.changing_pattern(span, "the result of a recursive function")
+        if found != held:
+            version.results = [each if isinstance(each, Plain) else places[each] for each in found if each]
+            return
+        results = self._give(body.results, held)
+        declared = zip(self.function.result_types, results, held, strict=True)
+        types = [tensor(Value("", old) if isinstance(how, Plain) else new) for old, new, how in declared]
+        version.function = replace(self.finish(results, types, {}), name=version.name)
+
+    # Statements.
+
+    def run(self, statements: Iterable[Statement]) -> None:
+        for statement in statements:
+            op = statement.op
+            self.emitter.span = statement.span or self.emitter.span
+            if isinstance(op, ops.Call):
+                self._call(statement, op)
+            elif not blocks_of(op):
+                self.statement(statement)
+            elif not self._concerns(statement):
+                self.emitter.statements.append(statement)
+            elif isinstance(op, ops.If):
+                self._branch(statement, op)
+            elif isinstance(op, ops.For | ops.While):
+                self._loop(statement, op)
+            else:
+                self._grouped(statement)
+
+    def _concerns(self, statement: Statement) -> bool:
+        inside = nested(Block((), (statement,), ()))
+        return (
+            not all(map(self.known.is_dense, used_values(statement)))
+            or any(map(self._wanted, statement.results))
+            or any(isinstance(each.op, ops.Stored | ops.Convert | ops.Like | ops.Call) for each in inside)
+        )
+
+    def _wanted(self, value: Value) -> Pattern | None:
+        sparse = self.known.sparse.get(self.wanted[value]) if value in self.wanted else None
+        return sparse and sparse.pattern
+
+    def _held(self, value: Value) -> Held:
+        if sparse := self.known.sparse.get(value):
+            return sparse.pattern
+        if self.known.is_zero(value) and tensor(value).shape:
+            return Plain.ZERO
+        self.known.refuse_filled([value])
+        return Plain.DENSE
+
+    def _join(self, held: Held, value: Value) -> Held | None:
+        """The least way to hold both, if there is one. Only a tensor that is dense in full absorbs a sparse one."""
+        found = self._held(value)
+        if found is Plain.ZERO or held is Plain.ZERO:
+            return held if found is Plain.ZERO else found
+        if isinstance(held, Plain) or isinstance(found, Plain):
+            return held if held is found else None
+        return held if found.inside(held) else found if held.inside(found) else None
+
+    def _bind(self, value: Value, held: Held) -> Value:
+        """What stands for a parameter of a block, or a result of its statement."""
+        self.known.forget([value])
+        if isinstance(held, Plain):
+            self.known.fills.update({value: Fill(0)} if held is Plain.ZERO else {})
+            return value
+        self.known.sparse[value] = Sparse(held, Value(value.name, vector(tensor(value).dtype, held.count)))
+        return self.known.sparse[value].values
+
+    def _give(self, values: Sequence[Value], held: Sequence[Held]) -> tuple[Value, ...]:
+        pairs = zip(values, held, strict=True)
+        return tuple(
+            self.densified(x) if isinstance(how, Plain) else self.on(x, how).values for x, how in pairs
+        )
+
+    def _enter(self, block: Block, held: Sequence[Held]) -> tuple[Value, ...]:
+        """Lowers a block's statements, perhaps once more, and gives its parameters."""
+        self.known.forget(result for statement in nested(block) for result in statement.results)
+        parameters = tuple(map(self._bind, block.parameters, held))
+        self.run(block.statements)
+        return parameters
+
+    def _is_local(self, held: Held | None) -> bool:
+        """Whether a pattern was made in the open block, so that nothing outside can name it."""
+        own = {result for statement in self.emitter.statements for result in statement.results}
+        return held is None or (isinstance(held, Pattern) and not own.isdisjoint(held.indices))
+
+    def _loop(self, statement: Statement, op: ops.For | ops.While) -> None:
+        """Z-Loop."""
+        wanted = list(map(self._wanted, statement.results))
+        held = [like or self._held(x) for like, x in zip(wanted, statement.operands, strict=True)]
+        while True:
+            with self.emitter.block() as statements:
+                parameters = self._enter(op.body, held)
+                found = []
+                for like, old, value in zip(wanted, held, op.body.results, strict=True):
+                    if self._is_local(new := like or self._join(old, value)) or new is None:
+                        raise faults.changing_pattern(statement.span, "a tensor that a loop changes")
+                    found.append(new)
+                if found == held:
+                    results = self._give(op.body.results, held)
+                    break
+            held = found
+        op = replace(op, body=Block(parameters, tuple(statements), results))
+        if isinstance(op, ops.While):
+            with self.emitter.block() as statements:
+                parameters = self._enter(op.condition, held)
+            op = replace(op, condition=Block(parameters, tuple(statements), op.condition.results))
+        operands = self._give(statement.operands, held)
+        results = tuple(map(self._bind, statement.results, held))
+        self.emitter.statements.append(replace(statement, op=op, operands=operands, results=results))
+
+    def _branch(self, statement: Statement, op: ops.If) -> None:
+        """Z-If: a first pass finds how each result is held. One with two patterns has a new one."""
+        blocks, wanted = (op.then, op.otherwise), list(map(self._wanted, statement.results))
+        held: list[Held | Format] = [like or Plain.ZERO for like in wanted]
+        for block in blocks:
+            with self.emitter.block():
+                self._enter(block, ())
+                for place, value in enumerate(block.results):
+                    held[place] = wanted[place] or self._either(statement, held[place], value)
+        lowered = []
+        for block in blocks:
+            with self.emitter.block() as statements:
+                self._enter(block, ())
+                results, witnesses = list[Value](), list(block.witnesses)
+                for value, how in zip(block.results, held, strict=True):
+                    if isinstance(how, Format):
+                        arrays, lengths = self.export(self.converted(value, how))
+                        results += arrays
+                        witnesses += lengths
+                    else:
+                        results += self._give([value], [how])
+            lowered.append(Block((), tuple(statements), tuple(results), tuple(witnesses)))
+        results, binds = [], list(statement.binds)
+        for result, how in zip(statement.results, held, strict=True):
+            new = self.declare(how, tensor(result), result.name, binds) if isinstance(how, Format) else None
+            results += new.indices if new else ()
+            results.append(self._bind(result, new or how))  # type: ignore[arg-type]
+        changed = replace(statement, op=ops.If(op.fact, *lowered), results=tuple(results), binds=tuple(binds))
+        self.emitter.statements.append(changed)
+
+    def _either(self, statement: Statement, held: Held | Format, value: Value) -> Held | Format:
+        joined = None if isinstance(held, Format) else self._join(held, value)
+        if joined is not None and not self._is_local(joined):
+            return joined
+        found = self._held(value)
+        if Plain.DENSE in (held, found):
+            raise faults.unsupported(statement, "one branch gives a sparse tensor, and the other a dense one")
+        first = found if held is Plain.ZERO else held
+        assert not isinstance(first, Plain)
+        return first if isinstance(first, Format) else first.format
+
+    def _grouped(self, statement: Statement) -> None:
+        op = statement.op
+        assert isinstance(op, ops.Grouped)
+        with self.emitter.block() as statements:
+            self._enter(op.body, [Plain.DENSE] * len(op.body.parameters))
+        ends = (*statement.operands, *op.body.results)
+        self.known.refuse_filled(ends)
+        if not all(map(self.known.is_dense, ends)):
+            raise faults.unsupported(statement)
+        body = replace(op.body, statements=tuple(statements))
+        self.emitter.statements.append(replace(statement, op=replace(op, body=body)))
+
+    def _call(self, statement: Statement, op: ops.Call) -> None:
+        self.known.refuse_filled(statement.operands)
+        stored = [self.known.sparse.get(operand) for operand in statement.operands]
+        patterns = [sparse and sparse.pattern for sparse in stored]
+        signature: list[Passed | None] = []
+        operands, arguments = list[Value](), list(op.arguments)
+        for place, (operand, sparse) in enumerate(zip(statement.operands, stored, strict=True)):
+            if not sparse:
+                signature.append(None)
+                operands.append(operand)
+                continue
+            pos = next((tensor(array).dtype for array in sparse.pattern.indices), DType.I64)
+            signature.append(Passed(sparse.pattern.format, owner := patterns.index(sparse.pattern), pos))
+            arrays, lengths = self.export(sparse, pos) if owner == place else ([sparse.values], [])
+            operands += arrays
+            arguments += lengths
+        version = self.program.version(op.function, tuple(signature))
+        held = [
+            each if isinstance(each, Plain) else patterns[each] or Plain.DENSE for each in version.results
+        ]
+        results = tuple(map(self._bind, statement.results, held))
+        call = ops.Call(version.name, tuple(arguments))
+        self.emitter.statements.append(replace(statement, op=call, operands=tuple(operands), results=results))

@@ -1,0 +1,58 @@
+"""What cannot be done with a stored tensor, in the user's terms."""
+
+from __future__ import annotations
+
+from kina_sparse.errors import SparseError
+from kina_syntax import Diagnostic, Span
+from kina_types.core import ops
+from kina_types.core.ir import NOWHERE, Statement
+from kina_types.core.refinements import Format
+
+_DENSE = "write `dense(x)` of the sparse tensor, if it is meant to take that much memory"
+
+
+def _error(code: str, title: str, span: Span | None, label: str, help: str) -> SparseError:
+    return SparseError(Diagnostic("error", code, title, span or NOWHERE, label, help=help))
+
+
+def _called(op: ops.Op) -> str:
+    match op:
+        case ops.Map(name) | ops.Reduce(name):
+            return f"`{name}`"
+        case ops.Contract():
+            return "this product"
+        case ops.Collective():
+            return "a change of layout"
+        case _:
+            names = {"Gather": "indexing by a tensor", "Cumulate": "a running sum", "Grouped": "`route`"}
+            names |= dict.fromkeys(("Update", "Scatter"), "assigning to a part")
+            return names.get(type(op).__name__, f"`{type(op).__name__.lower()}`")
+
+
+def fills_in(statement: Statement) -> SparseError:
+    why = f"{_called(statement.op)} may give more than zero where nothing is stored"
+    help = f"{_DENSE}, or multiply by a sparse tensor to keep only its entries"
+    return _error("K5110", "this would fill in a sparse tensor", statement.span, why, help)
+
+
+def unsupported(statement: Statement, why: str = "") -> SparseError:
+    why = why or f"{_called(statement.op)} needs a dense tensor"
+    return _error("K5120", "this cannot be done to a sparse tensor", statement.span, why, _DENSE)
+
+
+def other_format(span: Span | None, found: Format | None, wanted: Format) -> SparseError:
+    why = f"it is stored as {found.name}" if found else "it is dense"
+    help = f"convert it with `sparse(x, {wanted.name})`, or change the type"
+    return _error("K5130", f"this is not stored as {wanted.name}", span, why, help)
+
+
+def other_pattern(span: Span | None) -> SparseError:
+    why = "it may have entries that the named pattern lacks"
+    help = "name the same pattern on the tensors that it comes from, or leave the pattern out of the type"
+    return _error("K5140", "this is not known to have the pattern that its type names", span, why, help)
+
+
+def changing_pattern(span: Span | None, what: str) -> SparseError:
+    why = f"{what} has one pattern, made before it, or is dense throughout"
+    help = "start from a tensor that has every entry needed, such as `0 * a + 0 * b`, or use `dense(x)`"
+    return _error("K5150", "the pattern of a sparse tensor changes here", span, why, help)

@@ -1,0 +1,306 @@
+"""The rules of `specs/sparsity.md` for tensor operations: each finds what its result is, and writes the code.
+
+Dense statements are written as they come. One that turns out to be only sampled is swept away afterwards.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from math import prod
+
+from kina_smt import Dim
+from kina_sparse.stored import contractions, faults, rearranging
+from kina_sparse.stored.accumulation import accumulate, plain, reduced, unstored
+from kina_sparse.stored.assembly import convert, no_entries, non_zeros, stored_as
+from kina_sparse.stored.building import Emitter, Nest, tensor
+from kina_sparse.stored.elementwise import annihilating, fill_of
+from kina_sparse.stored.knowledge import Contraction, Fill, Knowledge
+from kina_sparse.stored.merging import merged
+from kina_sparse.stored.patterns import Cursor, Pattern, Sparse, at_entries, everywhere
+from kina_sparse.stored.sampling import Background, Sampler, sample
+from kina_types.core import nests, ops
+from kina_types.core.ir import Statement, Value
+from kina_types.core.nests import Expr
+from kina_types.core.refinements import Format
+from kina_types.core.types import DType
+
+_VIEWS = (ops.Broadcast, ops.Reshape, ops.Transpose, ops.Slice)
+
+
+class Inference:
+    def __init__(self, emitter: Emitter) -> None:
+        self.emitter, self.known = emitter, Knowledge()
+
+    def on(self, value: Value, pattern: Pattern) -> Sparse:
+        return Sparse(pattern, sample(self.emitter, self.known, value, pattern))
+
+    def densified(self, value: Value) -> Value:
+        """For where the program asks for it."""
+        if value in self.known.filled:
+            shape = tensor(value).dims
+            return self.emitter.reshape(self.on(value, everywhere(shape)).values, shape)
+        sparse = self.known.sparse.get(value)
+        return accumulate(self.emitter, self.known, plain(sparse)) if sparse else value
+
+    def converted(self, value: Value, format_: Format) -> Sparse:
+        if sparse := self.known.sparse.get(value):
+            return convert(self.emitter, sparse, format_)
+        if self.known.is_zero(value):
+            return stored_as(self.emitter, no_entries(self.emitter, tensor(value)), format_)
+        return stored_as(self.emitter, non_zeros(self.emitter, value), format_)
+
+    def statement(self, statement: Statement) -> None:
+        """One that has no blocks."""
+        known, op, operands = self.known, statement.op, statement.operands
+        known.definitions.update(dict.fromkeys(statement.results, statement))
+        match op:
+            case ops.Convert(format_):
+                self._convert(statement, format_)
+            case ops.Stored(format_):
+                known.sparse[statement.results[0]] = self._stored(statement, format_)
+            case ops.Like():
+                self._like(statement)
+            case ops.Placed() | ops.Structured() if not known.is_dense(operands[0]):
+                self.statement(replace(statement, op=ops.Map("cast")))
+            case ops.Map(function):
+                self._map(statement, function)
+            case _ if all(map(known.is_dense, operands)):
+                self._dense(statement)
+            case ops.Contract():
+                self._contract(statement, op)
+            case ops.Reduce():
+                self._reduce(statement, op)
+            case _:
+                self._move(statement)
+
+    # Dense operands.
+
+    def _dense(self, statement: Statement) -> None:
+        known, op, operands = self.known, statement.op, statement.operands
+        if chain := self._chain(statement):
+            self._accumulate(statement, chain)
+            return
+        self.emitter.statements.append(statement)
+        if isinstance(op, ops.Constant) and len(set(op.values)) == 1:
+            known.fills[statement.results[0]] = Fill(op.values[0])
+        elif isinstance(op, _VIEWS) and operands[0] in known.fills:
+            known.fills[statement.results[0]] = known.fills[operands[0]]
+
+    def _chain(self, statement: Statement) -> Contraction | None:
+        """Z-Chain: the statement as part of the contraction that an operand comes from."""
+        operands = statement.operands
+        for side, operand in enumerate(operands):
+            if not (first := self.known.contractions.get(operand)):
+                continue
+            own = tuple(range(len(first.result)))
+            match statement.op:
+                case ops.Contract(left, right, result):
+                    labels = (left, right)
+                    return contractions.chained(
+                        first, labels[side], operands[1 - side], labels[1 - side], result
+                    )
+                case ops.Map("multiply"):
+                    return contractions.chained(first, own, operands[1 - side], own, own)
+                case ops.Transpose(permutation):
+                    return replace(first, result=tuple(first.result[axis] for axis in permutation))
+                case ops.Reduce("sum", axes, keepdims=False):
+                    kept = tuple(first.result[axis] for axis in own if axis not in axes)
+                    return replace(first, result=kept)
+        return None
+
+    def _accumulate(self, statement: Statement, contraction: Contraction) -> None:
+        (result,) = statement.results
+        self.emitter.define(result, accumulate(self.emitter, self.known, contraction))
+        if contractions.is_partly_sparse(contraction):
+            self.known.contractions[result] = contraction
+
+    # Refinements.
+
+    def _convert(self, statement: Statement, format_: Format | None) -> None:
+        """Z-Convert."""
+        (operand,), (result,) = statement.operands, statement.results
+        self.known.refuse_filled([operand])
+        if format_ is None:
+            self.emitter.define(result, self.densified(operand))
+        else:
+            self.known.sparse[result] = self.converted(operand, format_)
+
+    def _stored(self, statement: Statement, format_: Format) -> Sparse:
+        """Z-Stored."""
+        known, (operand, *named) = self.known, statement.operands
+        known.refuse_filled(statement.operands)
+        sparse, model = known.sparse.get(operand), known.sparse.get(named[0]) if named else None
+        if model and model.pattern.format == format_:
+            if known.is_zero(operand) or (sparse and sparse.pattern.inside(model.pattern)):
+                return self.on(operand, replace(model.pattern, format=format_))
+        if not sparse or not (sparse.pattern.format == format_ or sparse.pattern.chosen):
+            raise faults.other_format(statement.span, sparse and sparse.pattern.format, format_)
+        if named:
+            raise faults.other_pattern(statement.span)
+        return convert(self.emitter, sparse, format_)
+
+    def _like(self, statement: Statement) -> None:
+        """Z-Like."""
+        (gradient, model), (result,) = statement.operands, statement.results
+        self.known.refuse_filled([model])
+        if sparse := self.known.sparse.get(model):
+            self.known.sparse[result] = self.on(gradient, sparse.pattern)
+        else:
+            self.emitter.define(result, self.densified(gradient))
+            self.known.definitions[result] = self.emitter.statements[-1]
+
+    # Operations on sparse tensors.
+
+    def _map(self, statement: Statement, function: ops.Elementwise) -> None:
+        """Z-Map."""
+        known, operands, (result,) = self.known, statement.operands, statement.results
+        factors = [known.sparse[x].pattern for x in annihilating(function, operands) if x in known.sparse]
+        fill = fill_of(known, statement, function)
+        if all(map(known.is_dense, operands)):
+            self._dense(statement)
+            known.fills.update({result: fill} if fill else {})
+        elif factors:
+            known.sparse[result] = self.on(
+                result, reduce(partial(merged, self.emitter, unite=False), factors)
+            )
+        elif fill and fill.number == 0 and fill.patterns:
+            known.sparse[result] = self.on(
+                result, reduce(partial(merged, self.emitter, unite=True), fill.patterns)
+            )
+        elif (
+            function in ("add", "subtract")
+            and any(map(known.is_full, operands))
+            and not any(operand in known.filled for operand in operands)
+        ):
+            self.emitter.statements.append(replace(statement, operands=tuple(map(self.densified, operands))))
+        else:
+            self._fill_in(statement, fill)
+
+    def _fill_in(self, statement: Statement, fill: Fill | None = None) -> None:
+        """The fault lies with the first statement that left the patterns."""
+        known, (result,) = self.known, statement.results
+        earlier = (known.filled[x] for x in statement.operands if x in known.filled and not _is_test(x))
+        known.filled[result] = next(earlier, statement)
+        known.fills.update({result: fill} if fill else {})
+
+    def _contract(self, statement: Statement, op: ops.Contract) -> None:
+        """Z-Contract."""
+        known, (result,) = self.known, statement.results
+        sides = list(zip(statement.operands, (op.left, op.right), strict=True))
+        sides.sort(key=lambda side: (side[0] not in known.sparse, -len(side[1])))
+        (first, labels), (other, its) = sides
+        if not (sparse := known.sparse.get(first)):
+            known.refuse_filled(statement.operands)
+            return
+        if set(labels) <= set(op.result):
+            pattern = sparse.pattern.widened(
+                [op.result.index(label) for label in labels], tensor(result).dims
+            )
+            if other in known.sparse and set(its) == set(labels):
+                its_own = known.sparse[other].pattern.transposed([its.index(label) for label in op.result])
+                pattern = merged(self.emitter, pattern, its_own, unite=False)
+            known.filled[result] = statement
+            known.sparse[result] = self.on(result, pattern)
+            del known.filled[result]
+        elif known.is_dense(other) or set(its) <= set(labels):
+            self._accumulate(statement, contractions.of_entries(sparse, labels, other, its, op.result))
+        elif other in known.sparse:
+            operands = [known.sparse[operand] for operand in statement.operands]
+            known.sparse[result] = contractions.both_sparse(self.emitter, statement, op, operands)
+        else:
+            self._fill_in(statement)
+
+    def _reduce(self, statement: Statement, op: ops.Reduce) -> None:
+        """Z-Reduce."""
+        known, (operand,), (result,), kind = self.known, statement.operands, statement.results, op.kind
+        if operand in known.filled:
+            self.emitter.define(result, self._count(operand, op))
+        elif kind == "argmax" or kind == "argmin":
+            raise faults.unsupported(statement)
+        elif kind == "sum" and not op.keepdims:
+            self._accumulate(statement, plain(known.sparse[operand], op.axes))
+        else:
+            self.emitter.define(result, reduced(self.emitter, known, known.sparse[operand], op.axes, kind))
+
+    def _count(self, operand: Value, op: ops.Reduce) -> Value:
+        """Z-Count: the unstored elements along the axes all pass a test, or all fail it."""
+        emitter, known, type_ = self.emitter, self.known, tensor(operand)
+        definition = known.definitions[operand]
+        if not (op.kind == "sum" and definition.op == ops.Map("cast") and _is_test(definition.operands[0])):
+            known.refuse_filled([operand])
+        kept = [extent for axis, extent in enumerate(type_.dims) if axis not in op.axes]
+        found: set[Pattern | None] = set()
+
+        def elsewhere(nest: Nest, cursor: Cursor) -> Expr:
+            own, others = iter(cursor.keys), {axis: nest.local("any") for axis in op.axes}
+            keys = tuple(others.get(axis) or next(own) for axis in range(len(type_.dims)))
+            background = Background(nest, known, Cursor(everywhere(type_.dims), keys=keys))
+            value = background.here(operand)
+            varies = not set(others.values()).isdisjoint(nests.nodes([value]))
+            found.update([None] if varies else background.patterns)
+            return value
+
+        passes = emitter.reshape(at_entries(emitter, everywhere(kept or [Dim.of(1)]), elsewhere), kept)
+        pattern, *others = found
+        if others or not pattern:
+            raise faults.fills_in(known.filled[operand])
+        rest = emitter.cast(unstored(emitter, known, pattern, op.axes), type_.dtype)
+        stored = reduced(emitter, known, self.on(operand, pattern), op.axes, "sum")
+        return emitter.map("add", [stored, emitter.map("multiply", [rest, passes])])
+
+    def _move(self, statement: Statement) -> None:
+        """Z-Move."""
+        emitter, known, op, operands = self.emitter, self.known, statement.op, statement.operands
+        if isinstance(op, ops.Update) and all(
+            x not in known.sparse or x is not operands[0] for x in operands
+        ):
+            # The derivative of a slice, which is fine if it is only sampled.
+            self._fill_in(statement)
+            return
+        if isinstance(op, _VIEWS) and operands[0] in known.filled and tensor(statement.results[0]).shape:
+            fill = known.fill(operands[0]) if isinstance(op, ops.Transpose) else None
+            moved = [x.transposed(op.permutation) for x in fill.patterns] if fill else []  # type: ignore[union-attr]
+            self._fill_in(statement, fill and Fill(fill.number, tuple(moved)))
+            return
+        known.refuse_filled(operands)
+        parts = [known.sparse[operand] for operand in operands if operand in known.sparse]
+        if len(statement.results) != 1:
+            raise faults.unsupported(statement)
+        result, first = statement.results[0], parts[0]
+        shape = tensor(result).dims
+        match op:
+            case ops.Transpose(permutation):
+                known.sparse[result] = replace(first, pattern=first.pattern.transposed(permutation))
+            case ops.Reshape() | ops.Broadcast() if prod(first.pattern.shape, start=Dim.of(1)).constant == 1:
+                emitter.statements.append(replace(statement, operands=(self.densified(operands[0]),)))
+            case ops.Reshape():
+                known.sparse[result] = rearranging.reshaped(emitter, first, shape)
+            case ops.Broadcast(axes):
+                known.sparse[result] = rearranging.stretched(emitter, first, axes, shape)
+            case ops.Slice():
+                known.sparse[result] = rearranging.sliced(emitter, first, op, shape)
+            case ops.Concat(axis) if len(parts) == len(operands):
+                known.sparse[result] = rearranging.joined(emitter, parts, axis, shape)
+            case ops.Pick() if len(parts) == len(operands):
+                pattern = reduce(partial(merged, emitter, unite=True), [part.pattern for part in parts])
+                values = [self.on(operand, pattern).values for operand in operands]
+                known.sparse[result] = Sparse(pattern, emitter.emit(op, values, tensor(values[0])))
+            case ops.Gather(axes) if operands[0] in known.sparse and len(parts) == 1 and set(axes) == {None}:
+                emitter.define(result, self._looked_up(operands[0], operands[1:], shape))
+            case _:
+                raise faults.unsupported(statement)
+
+    def _looked_up(self, table: Value, indices: Sequence[Value], shape: Sequence[Dim]) -> Value:
+        def element(nest: Nest, cursor: Cursor) -> Expr:
+            sampler = Sampler(nest, self.known, cursor)
+            return sampler.element(
+                table, tuple(sampler.element(x, sampler.point[: len(shape)]) for x in indices)
+            )
+
+        return at_entries(self.emitter, everywhere(shape or [Dim.of(1)]), element)
+
+
+def _is_test(value: Value) -> bool:
+    return tensor(value).dtype is DType.BOOL

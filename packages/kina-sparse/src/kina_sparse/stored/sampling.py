@@ -1,0 +1,265 @@
+"""Computes a tensor only at the entries of a pattern, from the statements that define it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from kina_smt import Dim
+from kina_sparse.stored import faults
+from kina_sparse.stored.assembly import convert, moved
+from kina_sparse.stored.building import Emitter, Nest, tensor
+from kina_sparse.stored.knowledge import Knowledge
+from kina_sparse.stored.patterns import Cursor, Pattern, Sparse, at_entries, by_rows, locate
+from kina_sparse.stored.terms import (
+    add,
+    cast,
+    compute,
+    divide,
+    every,
+    multiply,
+    row_major,
+    subtract,
+    term,
+    unravel,
+)
+from kina_types.core import nests, ops
+from kina_types.core.ir import Statement, Value
+from kina_types.core.nests import Expr, Fold, Local
+from kina_types.core.types import DType, widened
+
+Point = tuple[Expr, ...]
+
+
+def wide(dtype: DType) -> DType:
+    element = widened(dtype)
+    assert isinstance(element, DType)
+    return element
+
+
+def is_squeeze(old: Sequence[Dim], new: Sequence[Dim]) -> bool:
+    """Whether two shapes differ only in axes of one element."""
+    return [x for x in old if x.constant != 1] == [x for x in new if x.constant != 1]
+
+
+def sample(emitter: Emitter, known: Knowledge, value: Value, pattern: Pattern) -> Value:
+    """Z-Sample: the value at each position of a pattern.
+
+    Elementwise work stays a dense operation on such vectors, which the dense passes fuse and vectorise.
+    """
+
+    def make() -> Value:
+        if sparse := known.sparse.get(value):
+            if sparse.pattern == pattern:
+                return sparse.values
+            if origins := emitter.known.get(("origins", sparse.pattern, pattern)):
+                return moved(emitter, sparse.values, origins)
+        match None if sparse else known.definitions.get(value):
+            case Statement(ops.Map(function), operands):
+                vectors = [sample(emitter, known, operand, pattern) for operand in operands]
+                return emitter.map(function, vectors, tensor(value).dtype)
+            case Statement(ops.Transpose(permutation), (operand,)):
+                inverse = [permutation.index(axis) for axis in range(len(permutation))]
+                return sample(emitter, known, operand, pattern.transposed(inverse))
+            case Statement(ops.Broadcast(()), (scalar,)):
+                return emitter.spread(scalar, [pattern.count])
+            case _:
+                return at_entries(emitter, pattern, lambda nest, at: Sampler(nest, known, at).here(value))
+
+    return emitter.once(("sample", value, pattern), make)
+
+
+class Sampler:
+    """Writes the expression of an element, inside loops that have come to one entry.
+
+    What varies with two coordinates of that entry is worked out from its definition, since storing it would
+    take their product. Anything smaller is read from memory. `along` is the index that runs along a vector.
+    """
+
+    def __init__(self, nest: Nest, known: Knowledge, cursor: Cursor, along: Expr | None = None) -> None:
+        self.nest, self.known, self.cursor, self.along = nest, known, cursor, along
+        coordinates, levels = cursor.point(), cursor.pattern.levels
+        self.point = tuple(coordinates[axis] for axis in sorted(coordinates))
+        last = max((n for n, level in enumerate(levels) if level.kind != "dense"), default=0)
+        axes = {level.axis for level in levels[: last + 1]}
+        self._scattered = {coordinates[axis] for axis in (axes if len(axes) > 1 else coordinates)}
+        self._written: dict[tuple[Value, Point], Expr] = {}
+
+    def here(self, value: Value) -> Expr:
+        return self.element(value, self.point)
+
+    def element(self, value: Value, point: Point) -> Expr:
+        if (value, point) not in self._written:
+            statement = self.known.definitions.get(value)
+            if sparse := self.known.sparse.get(value):
+                found = self.entry(sparse, point)
+            else:
+                found = (statement and self._defined(statement, point)) or self._read(value, point)
+            self._written[value, point] = found
+        return self._written[value, point]
+
+    def entry(self, sparse: Sparse, point: Point) -> Expr:
+        own = self.cursor.pattern
+        if set(point) == set(self.point) and len(point) == len(self.point):
+            seen = sparse.pattern.transposed([point.index(coordinate) for coordinate in self.point])
+            if seen == own:
+                return self.nest.read(sparse.values, self.cursor.position)
+        position = self.nest.local("p")
+        return _if_any(
+            position, *locate(self.nest, sparse.pattern, point), self.nest.read(sparse.values, position)
+        )
+
+    def _read(self, value: Value, point: Point) -> Expr:
+        self.known.refuse_filled([value])
+        if not point:
+            return self.nest.read(value, None)
+        # One transposed copy costs less than a strided read for every entry.
+        order = sorted(range(len(point)), key=lambda axis: point[axis] is self.along)
+        if any(tensor(value).dims[axis].constant != 1 for axis in range(order[-1] + 1, len(point))):
+            value, point = self.nest.emitter.transpose(value, order), tuple(point[axis] for axis in order)
+        return self.nest.read(value, row_major(point, self.nest.sizes(tensor(value).dims)))
+
+    def _defined(self, statement: Statement, point: Point) -> Expr | None:
+        """None if the value is better read."""
+        if len(statement.results) != 1:
+            return None
+        type_, operands = tensor(statement.results[0]), statement.operands
+        match statement.op:
+            case ops.Constant(values) if len(values) == 1:
+                return nests.Immediate(type_.dtype, values[0])
+            case ops.Iota():
+                return point[0]
+            case ops.Broadcast(axes):
+                return self.element(operands[0], tuple(term(0) if n is None else point[n] for n in axes))
+            case ops.Transpose(permutation):
+                return self.element(
+                    operands[0], tuple(point[permutation.index(n)] for n in range(len(point)))
+                )
+            case ops.Reshape() if is_squeeze(old := tensor(operands[0]).dims, type_.dims):
+                real = (x for x, extent in zip(point, type_.dims, strict=True) if extent.constant != 1)
+                return self.element(
+                    operands[0], tuple(term(0) if n.constant == 1 else next(real) for n in old)
+                )
+        large = len(self._scattered.intersection(nests.nodes(point))) > 1
+        return (
+            self._computed(statement, point) if large or statement.results[0] in self.known.filled else None
+        )
+
+    def _computed(self, statement: Statement, point: Point) -> Expr | None:
+        nest, type_, operands = self.nest, tensor(statement.results[0]), statement.operands
+        match statement.op:
+            case ops.Map(function):
+                return nests.Compute(type_.dtype, function, tuple(self.element(x, point) for x in operands))
+            case ops.Reshape():
+                offset = row_major(point, nest.sizes(type_.dims))
+                return self.element(operands[0], tuple(unravel(offset, nest.sizes(tensor(operands[0]).dims))))
+            case ops.Slice(starts, steps):
+                moves = zip(point, nest.sizes(starts), nest.sizes(steps), strict=True)
+                return self.element(
+                    operands[0], tuple(add(start, multiply(x, step)) for x, start, step in moves)
+                )
+            case ops.Gather(axes):
+                found = (self.element(indices, point) for indices in operands[1:])
+                return self.element(operands[0], tuple(next(found) if n is None else point[n] for n in axes))
+            case ops.Update(starts, steps):
+                inside, inner = within(nest, point, starts, steps, tensor(operands[1]).dims)
+                part = _if_any(
+                    nest.local("p"), term(0), cast(inside, DType.I64), self.element(operands[1], inner)
+                )
+                return compute("select", inside, part, self.element(operands[0], point))
+            case ops.Scatter() if self.known.is_zero(operands[0]) and len(point) > 1:
+                raise faults.unsupported(statement, "this would need every entry of its shape in memory")
+            case ops.Contract() as op:
+                return self._contracted(op, operands, point)
+            case ops.Reduce(kind, axes, keepdims) if kind in nests.COMBINE and self.known.is_dense(
+                operands[0]
+            ):
+                old = tensor(operands[0]).dims
+                kept = range(len(old)) if keepdims else [n for n in range(len(old)) if n not in axes]
+                at = dict(zip(kept, point, strict=True))
+
+                def body(bound: dict[int, Expr]) -> Expr:
+                    inner = tuple((at | bound)[axis] for axis in range(len(old)))
+                    return cast(self.element(operands[0], inner), wide(type_.dtype))
+
+                return cast(self.folded(kind, {axis: old[axis] for axis in axes}, body), type_.dtype)  # type: ignore[arg-type]
+            case _:
+                return None
+
+    def _contracted(self, op: ops.Contract, operands: Sequence[Value], point: Point) -> Expr | None:
+        dtype, at = tensor(operands[0]).dtype, dict(zip(op.result, point, strict=True))
+        sides = list(zip(operands, (op.left, op.right), strict=True))
+        summed = {n: tensor(operands[0]).dims[op.left.index(n)] for n in op.left if n not in at}
+        stored = [side for side in sides if side[0] in self.known.sparse]
+        if not (stored and summed):
+            return cast(self.folded("sum", summed, lambda bound: self.product(sides, at | bound)), dtype)
+        matrix, labels = stored[0]
+        if len(labels) != 2 or len(summed) != 1:
+            return None
+        # Only the entries of one row or column count.
+        kept = int(labels[0] in summed)
+        rows = convert(self.nest.emitter, self.known.sparse[matrix], by_rows(kept))
+        loop = Cursor(rows.pattern, at[labels[kept]], (at[labels[kept]],)).descend(self.nest)
+        self._scattered.add(loop.cursor.keys[1])
+        sides.remove(stored[0])
+        other = self.product(sides, at | {labels[1 - kept]: loop.cursor.keys[1]})
+        body = compute("multiply", cast(self.nest.read(rows.values, loop.index), other.dtype), other)
+        return cast(Fold(body.dtype, "sum", loop.index, loop.start, loop.stop, body), dtype)
+
+    def product(self, factors: Sequence[tuple[Value, Sequence[int]]], at: dict[int, Expr]) -> Expr:
+        """In the type that sums are kept in."""
+        first, *others = (
+            cast(self.element(value, tuple(at[label] for label in labels)), wide(tensor(value).dtype))
+            for value, labels in factors
+        )
+        for other in others:
+            first = compute("multiply", first, other)
+        return first
+
+    def folded(
+        self, kind: nests.FoldKind, extents: dict[int, Dim], body: Callable[[dict[int, Expr]], Expr]
+    ) -> Expr:
+        """Over whole dense axes."""
+        indices = {label: self.nest.local("k") for label in extents}
+        with self._vectors_along([*indices.values()][-1:]):
+            result = body({**indices})
+        for label, index in reversed(indices.items()):
+            result = Fold(result.dtype, kind, index, term(0), self.nest.size(extents[label]), result)
+        return result
+
+    @contextmanager
+    def _vectors_along(self, indices: Sequence[Local]) -> Iterator[None]:
+        outer = self.along
+        self.along = outer or next(iter(indices), None)
+        yield
+        self.along = outer
+
+
+class Background(Sampler):
+    """Writes what a tensor is where nothing is stored, and notes the `patterns` that it leaves out."""
+
+    def __init__(self, nest: Nest, known: Knowledge, cursor: Cursor) -> None:
+        super().__init__(nest, known, cursor)
+        self.patterns: set[Pattern | None] = set()
+
+    def entry(self, sparse: Sparse, point: Point) -> Expr:
+        self.patterns.add(sparse.pattern if point == self.point else None)
+        return term(0, sparse.dtype)
+
+
+def within(
+    nest: Nest, point: Sequence[Expr], starts: Sequence[Dim], steps: Sequence[Dim], shape: Sequence[Dim]
+) -> tuple[Expr, Point]:
+    """Whether a slice of this shape has a point, and where."""
+    conditions, inner = [], []
+    for x, start, step, extent in zip(point, *map(nest.sizes, (starts, steps, shape)), strict=True):
+        offset = subtract(x, start)
+        inner.append(place := divide(offset, step))
+        conditions += [compute("less_equal", 0, place), compute("less", place, extent)]
+        conditions.append(compute("equal", multiply(place, step), offset))
+    return every(conditions), tuple(inner)
+
+
+def _if_any(index: Local, start: Expr, stop: Expr, body: Expr) -> Expr:
+    """The body at the one index of a range, or zero, with nothing read, if the range is empty."""
+    return Fold(body.dtype, "any" if body.dtype is DType.BOOL else "sum", index, start, stop, body)
