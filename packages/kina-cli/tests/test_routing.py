@@ -248,6 +248,15 @@ fn noisy[T, E](gates: f32[T, E]) where E >= 1 {{
   let y = route gates to fn(e, rows) {{ uniform([rows.shape[0], 4]) }} where gates
   (y, uniform([4]))
 }}
+effect Penalty {{ fn penalize(amount: f32) }}
+fn penalty[T, E](gates: f32[T, E]) where E >= 1 {{
+  value_and_grad(fn(g) {{
+    var (extra, calls) = (1.0, 0)
+    let expert = fn(e, rows) {{ penalize(sum(rows * rows)); calls += 1; rows }}
+    handle route g to expert where g {{ penalize(amount) => {{ extra += amount; resume() }} }}
+    extra + 100 * f32(calls)
+  }})(gates)
+}}
 fn loud[T, E](gates: f32[T, E]) where E >= 1 {{
   grad(fn(g) {{ sum(route g to fn(e, rows) {{ print(e, rows.shape[0])\n rows * rows }} where g) }})(gates)
 }}
@@ -304,6 +313,13 @@ def test_each_expert_draws_its_own_random_numbers():
     runs = [loads(MODELS, backend=each).noisy(gates, seed=5) for each in ("interpreter", "verified-jit")]
     assert all(map(np.array_equal, *runs))
     assert len(np.unique(np.vstack(runs[0]))) == 20
+
+
+@both_backends
+def test_experts_may_add_to_an_outer_variable(backend):
+    gates = np.array([[3, 0, 1], [0, 0, 2], [2, 1, 0]], np.float32)
+    value, slopes = loads(MODELS, backend=backend).penalty(gates)
+    assert (value, slopes.tolist()) == (1 + 19 + 200, (2 * gates).tolist())
 
 
 @both_backends
@@ -365,7 +381,7 @@ def test_a_step_does_six_products_for_each_expert_and_copies_no_weights():
         ("K2200", "route x to fn(e, rows) { rows + rows[0] } where g", "with n = 0"),
         (
             "K5550",
-            "var t = 0.0\n route x to fn(e, rows) { t = t + sum(rows)\n rows } where g",
+            "var t = 0.0\n route x to fn(e, rows) { t = t * sum(rows)\n rows } where g",
             "assigns to `t`",
         ),
     ],

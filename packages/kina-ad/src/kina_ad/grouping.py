@@ -6,23 +6,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from operator import lt
 
 from kina_ad import errors
-from kina_ad.batching.state import stride
+from kina_ad.batching.state import only_accumulates, stride
 from kina_ad.batching.variation import everything, own_dims, promised_dims
 from kina_ad.derivatives.recomputation import defined_by, gives_facts, rewired, with_blocks
 from kina_ad.derivatives.terms import ONE, ZERO, Term, Writer, tensor_type
 from kina_ad.machine import Computation
 from kina_ad.marks import Argument, Ruled
-from kina_ad.regions import Context, Region
+from kina_ad.regions import Context
 from kina_ad.replay import free_dims
 from kina_ad.residual import Perform
 from kina_ad.values import Environment, Outcome, Signature, Static, combine, tensor
 from kina_smt import Dim
 from kina_syntax import Span
 from kina_types.core import ops
-from kina_types.core.facts import in_range
+from kina_types.core.facts import at_least, in_range
 from kina_types.core.ir import Block, Statement, Value
 from kina_types.core.substitute import free_variables, size
 from kina_types.core.types import DType, TensorType, Type
@@ -61,51 +62,75 @@ def grouped(
     writer = Writer(outer.names, span)
     body = Block(parameters, statements, tuple(map(tensor, outcome.values)))
     op = replace(op, index=index, count=count, groups=groups, body=body)
-    op = _without_cells(writer, op, outer, region)
+    state = _State(writer, op)
+    for cell, entered in region.entered.items():
+        stages = [outer.load(cell), entered, region.contents[cell]]
+        outer.store(cell, combine(cell.type, stages, partial(state.leaf, cell.name)))
+    op = state.finished()
     op = replace(op, separable=op.separable or _keeps_rows_apart(op))
-    op, parts = _Parts(writer, op).extracted()
+    op, parts = _Parts(writer, op).extracted(context.proves(at_least(groups, 1), region=outer))
     operands = (*(tensor(environment.values[each]) for each in statement.operands), *parts)
-    for each in (*writer.statements, Statement(op, operands, results, span)):
+    whole = Statement(op, operands, (*results, *state.totals.values()), span)
+    for each in (*writer.statements, whole, *state.closing):
         yield Perform(each)
     return Outcome(results)
 
 
 def _changes_state(why: str, help: str) -> errors.Refusal:
     return errors.Refusal(
-        "K5550", "experts run apart from each other, so none may change what is outside it", why, help
+        "K5550", "an expert cannot do this, since each must run apart from the others", why, help
     )
 
 
-def _without_cells(writer: Writer, op: ops.Grouped, outer: Region, region: Region) -> ops.Grouped:
-    """A body may read an outer `var`, or step a counter as `Random` does, as if every group took its turn."""
-    opening: list[Statement] = []
-    unchanged: dict[Value, Value] = {}
+class _State:
+    """The outer `var`s that a body uses. It may read one, add to one, or step a counter as `Random` does."""
 
-    def advanced(counter: Static, steps: Dim) -> Value:
-        return (writer.term(tensor(counter)) + writer.emit(ops.Size(steps), [], DType.I64, ())).value
+    def __init__(self, writer: Writer, op: ops.Grouped) -> None:
+        self._writer, self._op = writer, op
+        self._opening: list[Statement] = []
+        self._starts: dict[Value, Value] = {}
+        # For what a group adds to a `var`, the sum over the groups.
+        self.totals: dict[Value, Value] = {}
+        self.closing: list[Statement] = []
 
-    for cell, entered in region.entered.items():
+    def leaf(self, name: str, type_: Type, before: Static, first: Static, last: Static) -> Static:
+        """What a tensor or function is afterwards, given what it is before and at each end of the body."""
+        if isinstance(type_, TensorType):
+            if after := self._after(self._writer.term(tensor(before)), tensor(first), tensor(last)):
+                return after.value
+        elif last is first:
+            return before
+        help = f"an expert may read `{name}`, or add to it with `+=`, but not both"
+        raise _changes_state(f"it assigns to `{name}`", help)
 
-        def leaf(type_: Type, before: Static, first: Static, last: Static, name: str = cell.name) -> Static:
-            if last is first:
-                if isinstance(type_, TensorType):
-                    unchanged[tensor(first)] = tensor(before)
-                return before
-            step = stride(op.body, tensor(first), tensor(last)) if isinstance(type_, TensorType) else None
-            if step is None or step.variables & {op.index, op.count}:
-                raise _changes_state(
-                    f"an expert assigns to `{name}`", "compute it outside, from the gates or the result"
-                )
-            with writer.block() as starting:
-                unchanged[tensor(first)] = advanced(before, step * Dim.var(op.index))
-            opening.extend(starting)
-            return advanced(before, step * op.groups)
+    def _after(self, before: Term, first: Value, last: Value) -> Term | None:
+        writer, op = self._writer, self._op
+        if last is first:
+            self._starts[first] = before.value
+            return before
+        if only_accumulates(replace(op.body, results=(*op.body.results, last)), first, last):
+            with writer.block() as opening:
+                self._starts[first] = writer.zeros(first).value
+            self.totals[last] = Value(last.name, last.type)
+            with writer.block() as closing:
+                after = before + writer.term(self.totals[last])
+            self.closing += closing
+        elif (step := stride(op.body, first, last)) is not None and not step.variables & {op.index, op.count}:
+            with writer.block() as opening:
+                earlier = writer.emit(ops.Size(step * Dim.var(op.index)), [], DType.I64, ())
+                self._starts[first] = (before + earlier).value
+            after = before + writer.emit(ops.Size(step * op.groups), [], DType.I64, ())
+        else:
+            return None
+        self._opening += opening
+        return after
 
-        outer.store(cell, combine(cell.type, [outer.load(cell), entered, region.contents[cell]], leaf))
-    body = replace(op.body, statements=(*opening, *op.body.statements))
-    changed = rewired(Statement(replace(op, body=body), (), ()), unchanged).op
-    assert isinstance(changed, ops.Grouped)
-    return changed
+    def finished(self) -> ops.Grouped:
+        op = self._op
+        statements = (*self._opening, *(rewired(each, self._starts) for each in op.body.statements))
+        results = tuple([self._starts.get(each, each) for each in (*op.body.results, *self.totals)])
+        shares: list[ops.Share] = ["total"] * len(self.totals)
+        return replace(op, gives=(*op.gives, *shares), body=Block(op.body.parameters, statements, results))
 
 
 class _Parts:
@@ -124,10 +149,10 @@ class _Parts:
         blocks = [op.body, *(block for each in every for block in blocks_of(each.op))]
         self._own = {*defined_by(every), *(value for block in blocks for value in block.parameters)}
 
-    def extracted(self) -> tuple[ops.Grouped, list[Value]]:
+    def extracted(self, has_groups: bool) -> tuple[ops.Grouped, list[Value]]:
         op, kept = self._op, []
-        # An operation may be in bounds only because of what an earlier one found out.
-        learned = False
+        # An operation may be in bounds only because there is a group, or of what an earlier one found out.
+        learned = not has_groups
         for statement in op.body.statements:
             learned |= gives_facts(statement)
             if not learned and self._is_shared(statement):

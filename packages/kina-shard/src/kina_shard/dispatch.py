@@ -107,7 +107,16 @@ class Dispatch:
             rows = self._exchange(out, owners.sharers, rows, each, self._shares, self._sorting.count)
         return out.take(rows, self._sorting.places)
 
-    def _exchange(self, out: Rows, axes: Axes, rows: Value, send: Value, receive: Value, count: Dim, name: str = "results") -> Value:
+    def _exchange(
+        self,
+        out: Rows,
+        axes: Axes,
+        rows: Value,
+        send: Value,
+        receive: Value,
+        count: Dim,
+        name: str = "results",
+    ) -> Value:
         op = ops.Collective("exchange", self._grid.named(axes))
         result = Value(name, TensorType(tensor(rows).element, (count, *tensor(rows).dims[1:])))
         return out.define(result, op, rows, send, receive)

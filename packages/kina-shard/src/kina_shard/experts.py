@@ -57,7 +57,9 @@ class GroupedSite(Site):
         if (local and not self.op.separable) or (used and self._prints):
             return None
         cuts, spreads = self.cuts(choice), []
-        pending = [()] * self.first_result + [{"row": (), "group": local, "total": used}[x] for x in self.op.gives]
+        pending = [()] * self.first_result + [
+            {"row": (), "group": local, "total": used}[x] for x in self.op.gives
+        ]
         for own, type_, partial in zip(self.slots, self.types, pending, strict=True):
             spread = Spread(tuple(() if label is None else cuts.get(label, ()) for label in own), partial)
             if (partial and not summable(type_)) or not self.context.fits(type_, spread):
@@ -76,7 +78,9 @@ class GroupedSite(Site):
         if owners:
             # The narrowest tensor stands for those that travel, as the rest are mostly residuals, which stay.
             shares = zip(("total", *self.op.takes, *self.op.gives), self.types, spreads, strict=True)
-            rows = [context.bytes(type_) / context.blocks(each) for share, type_, each in shares if share == "row"]
+            rows = [
+                context.bytes(type_) / context.blocks(each) for share, type_, each in shares if share == "row"
+            ]
             cost += price(2 * min(rows, default=0.0), split, self.allowed)
         return cost
 
@@ -123,7 +127,9 @@ class Routing:
         """The operation on this device's groups, whose body still knows each by its place among them all."""
         index, opening = f"{op.index}.own", Rows(out.span)
         place = self._grid.rank(owners.axes) * owners.block + Dim.var(index)
-        known = Compare("<", opening.measure(op.index, opening.emit(ops.Size(place), DType.I64, ())), op.groups)
+        known = Compare(
+            "<", opening.measure(op.index, opening.emit(ops.Size(place), DType.I64, ())), op.groups
+        )
         opening.statements.append(Statement(ops.Require(known, str(known)), (), (), out.span))
         body = replace(op.body, statements=(*opening.statements, *op.body.statements))
         return replace(op, index=index, groups=owners.block, body=body)

@@ -115,7 +115,7 @@ class _Lowering:
                 buffer = out.take(buffer, sorting.places)
             else:
                 buffer = out.reshape(buffer, tensor(result).dims)
-            _rename(out, buffer, result)
+            out.rename(buffer, result)
 
     def _part(self, out: Rows, whole: Value, group: Dim) -> Value:
         """One group's part of a tensor. If that only stacks the items of a list, it is the item itself."""
@@ -159,15 +159,6 @@ def _unshared(body: Block) -> Block:
             computed.update(statement.results)
         statements.append(statement)
     return replace(body, statements=tuple(statements))
-
-
-def _rename(out: Rows, value: Value, name: Value) -> None:
-    """Defines `name` in place of a value that nothing has used yet."""
-    place = next(n for n in reversed(range(len(out.statements))) if value in out.statements[n].results)
-    statement = out.statements[place]
-    out.statements[place] = replace(
-        statement, results=tuple(name if x is value else x for x in statement.results)
-    )
 
 
 def _for_groups(
@@ -215,9 +206,9 @@ def _stored(out: Rows, op: ops.Grouped, start: Dim, carried: Sequence[Value]) ->
             if op.gives[place] == "row" and isinstance(statement.op, ops.Contract):
                 # A product is written straight into its slice, and whatever else wants it reads it there.
                 direct = Value(value.name, value.type)
-                _rename(out, value, direct)
+                out.rename(value, direct)
                 store(place, direct)
-                _rename(out, out.slice(buffers[place], start, Dim.var(op.count)), value)
+                out.rename(out.slice(buffers[place], start, Dim.var(op.count)), value)
             else:
                 store(place, value)
     for place, value in waiting.items():

@@ -16,7 +16,7 @@ from kina_ad import static_dimensions
 from kina_runtime import ArgumentError
 from kina_shard import Partition, Transfer
 from kina_smt import Dim
-from kina_types.core import annotations, types
+from kina_types.core import spelling, types
 from kina_types.core.ir import Function
 from kina_types.core.refinements import Layout
 
@@ -175,7 +175,7 @@ class Report:
         for (name, path), layout in zip(_leaves(self.job), self.partition.parameters, strict=True):
             layouts.setdefault(name, {})[".".join(path)] = layout
         return {
-            each.name: annotations.laid_out(each.type, layouts[each.name])
+            each.name: spelling.laid_out(each.type, layouts[each.name])
             for each in self.job.program.functions[self.job.name].body.parameters
             if each.name in layouts
         }
@@ -183,7 +183,7 @@ class Report:
     def _result(self) -> str:
         paths = map(".".join, _paths(self.job.after("stage").result))
         [declared] = self.job.program.functions[self.job.name].result_types
-        return annotations.laid_out(declared, dict(zip(paths, self.partition.results, strict=True)))
+        return spelling.laid_out(declared, dict(zip(paths, self.partition.results, strict=True)))
 
 
 def _kind(transfer: Transfer) -> str:

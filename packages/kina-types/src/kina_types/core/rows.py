@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kina_smt import Compare, Dim
 from kina_syntax import Span
@@ -34,6 +34,12 @@ class Rows:
 
     def emit(self, op: ops.Op, element: Element, shape: Sequence[Dim], *operands: Value) -> Value:
         return self.define(Value("", TensorType(element, tuple(shape))), op, *operands)
+
+    def rename(self, value: Value, name: Value) -> None:
+        """Defines `name` in place of a value that nothing has used yet."""
+        place = next(n for n in reversed(range(len(self.statements))) if value in self.statements[n].results)
+        results = tuple(name if each is value else each for each in self.statements[place].results)
+        self.statements[place] = replace(self.statements[place], results=results)
 
     def moved(self, op: ops.Op, shape: Sequence[Dim], source: Value, *others: Value) -> Value:
         """An operation whose result has the element type of its first operand."""
