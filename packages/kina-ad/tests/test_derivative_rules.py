@@ -16,7 +16,7 @@ def test_every_flat_operation_has_a_rule():
     control = {ops.If, ops.For, ops.While, ops.Call}
     no_float_from_a_float = {ops.Constant, ops.Iota, ops.Sort, ops.Positions, ops.Size, ops.Measure}
     no_float_from_a_float |= {ops.AsIndex, ops.Require, ops.Print}
-    ruled = {ops.Map, ops.Reduce, ops.Contract, *TRANSPOSES}
+    ruled = {ops.Map, ops.Reduce, ops.Contract, *TRANSPOSES, *get_args(ops.Refinement)}
     assert set(get_args(ops.FlatOp)) == control | no_float_from_a_float | ruled
     tests = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "and", "or", "not"}
     assert set(get_args(ops.Elementwise)) == {*PARTIALS, *STEPS, *tests}

@@ -11,20 +11,17 @@ from kina_types.core import ops
 from kina_types.core.ir import Function, Module, Value
 from kina_types.core.substitute import components, free_variables
 from kina_types.core.types import ListType, Type
-from kina_types.core.walk import nested
+from kina_types.core.walk import callees, nested
 
 
 def recursive_functions(module: Module) -> frozenset[str]:
     """The functions that may call themselves, directly or through others."""
-    callees = {
-        function.name: {each.op.function for each in nested(function.body) if isinstance(each.op, ops.Call)}
-        for function in module.functions
-    }
+    calls = {function.name: callees(function.body) for function in module.functions}
     # What a topological sort gets through reaches no cycle, and that is nearly everything.
-    sorter = TopologicalSorter(callees)
+    sorter = TopologicalSorter(calls)
     with suppress(CycleError):
         sorter.prepare()
-    suspects = set(callees)
+    suspects = set(calls)
     while ready := sorter.get_ready():
         suspects.difference_update(ready)
         sorter.done(*ready)
@@ -33,7 +30,7 @@ def recursive_functions(module: Module) -> frozenset[str]:
         reached: set[str] = set()
         pending = [name]
         while pending and name not in reached:
-            new = (callees[pending.pop()] & suspects) - reached
+            new = (calls[pending.pop()] & suspects) - reached
             reached |= new
             pending += new
         return name in reached

@@ -131,9 +131,11 @@ def _live(body: Block) -> set[Value | Statement]:
     for statement in nested(body):
         op, blocks = statement.op, blocks_of(statement.op)
         # A call or a `while` may never end, and later proofs may rest on what a statement promises.
+        # A format or a structure is still to be checked.
         if (
-            isinstance(op, ops.Require | ops.Print | ops.AsIndex | ops.Call | ops.While)
-            or isinstance(op, ops.Stored | ops.Structured)
+            isinstance(
+                op, ops.Require | ops.Print | ops.AsIndex | ops.Call | ops.While | ops.Stored | ops.Structured
+            )
             or is_given(op)
             or statement.binds
             or statement.promises

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from kina_ad import errors
+from kina_ad.bounds import allowance_of, bounded
 from kina_ad.cleanup import clean
 from kina_ad.evaluator import Evaluator
 from kina_ad.handling_random import call_seeded
@@ -78,8 +79,16 @@ def _stage(
                 (values[parameter],), _ = yield from evaluator.block(defaults[parameter.name], environment)
         every = [values[parameter] for parameter in function.body.parameters]
         if public is not function:
-            return (yield from call_seeded(evaluator, context, module, function, substitution, every))
-        return (yield from evaluator.call(function, substitution, every, None, function.span))
+            outcome = yield from call_seeded(evaluator, context, module, function, substitution, every)
+        else:
+            outcome = yield from evaluator.call(function, substitution, every, None, function.span)
+        if allowance := function.mesh and allowance_of(function, substitution):
+            # To finish a partial sum for the caller is communication too.
+            span = function.body.statements[-1].span if function.body.statements else function.span
+            finished = yield from bounded(allowance, context.declarations.settle(tuple(outcome.values), span))
+            assert isinstance(finished, tuple)
+            return outcome._replace(values=finished)
+        return outcome
 
     def handled() -> Computation[Finished]:
         finished: Finished = yield Handle(

@@ -58,6 +58,18 @@ class Declarations:
                 parts[place] = yield from self.annotate(part, path[1:], op, pattern, span)
         return tuple(parts)
 
+    def settle(self, whole: Static, span: Span | None) -> Computation[Static]:
+        """Ends each tensor whose layout is left to inference in a statement that can be charged for it."""
+        if isinstance(whole, Value) and self.layout(whole) is None:
+            assert isinstance(whole.type, TensorType)
+            return (yield from emit(ops.Placed(None), [whole], whole.type, span, whole.name))
+        if not isinstance(whole, tuple):
+            return whole
+        parts = []
+        for part in whole:
+            parts.append((yield from self.settle(part, span)))
+        return tuple(parts)
+
     def _leaf(
         self, value: Value, op: ops.Annotation, pattern: Value | None, span: Span | None
     ) -> Computation[Value]:

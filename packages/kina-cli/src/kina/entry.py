@@ -16,7 +16,9 @@ from kina.specialise import Call, specialise
 from kina_runtime import ArgumentError
 from kina_runtime.signature import Signature, with_axes
 from kina_types.core.display import show
+from kina_types.core.facts import at_least
 from kina_types.core.ir import Function, Kind
+from kina_types.core.spelling import signature_types
 
 if TYPE_CHECKING:
     from kina_runtime.devices.mpi.world import World
@@ -110,13 +112,15 @@ def declaration(function: Function) -> str:
     }
     if mesh := function.mesh:
         written |= dict.fromkeys(mesh.generics, f"{mesh.name}: Mesh({', '.join(mesh.axes)})")
-    generics = ", ".join(dict.fromkeys(written.values()))
+    types, results, patterns = signature_types(function)
+    generics = ", ".join([*dict.fromkeys(written.values()), *(f"{name}: Pattern" for name in patterns)])
     optional = dict(function.defaults)
     parameters = ", ".join(
-        f"{each.name}: {show(each.type)}" + " = ..." * (each.name in optional)
-        for each in function.body.parameters
+        f"{each.name}: {type_}" + " = ..." * (each.name in optional)
+        for each, type_ in zip(function.body.parameters, types, strict=True)
     )
-    result = ", ".join(show(type_, function.binds) for type_ in function.result_types)
-    facts = ", ".join(map(str, (*function.facts, *function.promises)))
+    result = ", ".join(results)
+    implied = [at_least(axis, 1) for axis in mesh.dims] if mesh else []
+    facts = ", ".join(str(fact) for fact in (*function.facts, *function.promises) if fact not in implied)
     where = facts and f" where {facts}"
     return f"fn {function.name}{generics and f'[{generics}]'}({parameters}) -> {result}{where}"

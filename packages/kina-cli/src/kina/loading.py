@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import kina_types
+from kina import checking
 from kina.backends import BACKENDS
 from kina.entry import Entry, entry_for
 from kina.errors import CompileError, CompileWarning, fault, whole_file
@@ -42,14 +43,14 @@ def load(path: str | os.PathLike[str], *, backend: str = "jit", mpi: bool = Fals
     With `mpi`, the devices of its meshes are the ranks of the job that this process is in.
     """
     name = os.fspath(path)
-    return _module(partial(kina_types.check_file, name), name, backend, mpi)
+    return _module(partial(checking.check_file, name), name, backend, mpi)
 
 
 def loads(text: str, *, backend: str = "jit", mpi: bool = False) -> Module:
     """Checks a program given as text. It imports files relative to the working directory."""
     if not isinstance(text, str):
         raise TypeError(f"kina.loads takes source text, not {type(text).__name__}; kina.load reads a file")
-    return _module(partial(kina_types.check, text), "<input>", backend, mpi)
+    return _module(partial(checking.check, text), "<input>", backend, mpi)
 
 
 def _module(check: Callable[[], kina_types.Checked], name: str, backend: str, mpi: bool) -> Module:

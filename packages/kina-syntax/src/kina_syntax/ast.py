@@ -250,7 +250,7 @@ class FunctionType(Node):
 
 @dataclass(frozen=True)
 class Refined(Node):
-    """`type is a and b`: only in a type. Each is a Name, a Call of one, a ListLiteral or a ByPath."""
+    """`type is a and b`: only in a type. Each is a Name, a Call or Subscript of one, a list or a ByPath."""
 
     type: Expr
     refinements: tuple[Expr, ...]

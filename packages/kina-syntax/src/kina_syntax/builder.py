@@ -123,8 +123,9 @@ class Builder:
     def refinements(self, parts: Parts) -> tuple[ast.Expr, ...]:
         return (parts[0],) if len(parts) == 1 else (*parts[0], parts[2])
 
-    def applied_refinement(self, parts: Parts) -> ast.Call:
-        return self.call([self.name(parts), *parts[1:]])
+    def applied_refinement(self, parts: Parts) -> ast.Call | ast.Subscript:
+        applied = self.call if parts[1].type == "LPAR" else self.type_subscript
+        return applied([self.name(parts), *parts[1:]])
 
     def by_path(self, parts: Parts) -> ast.ByPath:
         return ast.ByPath(tuple(parts[1:-1]), span=_span(parts))

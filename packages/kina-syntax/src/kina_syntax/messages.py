@@ -56,7 +56,7 @@ def _not_a_declaration(tokens: list[Token]) -> Diagnostic:
     token = tokens[0]
     if token.text in UNSUPPORTED_DECLARATIONS:
         return not_supported(UNSUPPORTED_DECLARATIONS[token.text], token.span)
-    cure = "a file holds `fn`, `struct`, `type`, `const`, `effect`, `format`, `structure` and `import` declarations"
+    cure = "a file holds `fn`, `struct`, `type`, `const`, `effect`, `format`, `structure` and `import`"
     if token.text in ("//", "/"):
         cure = "a comment starts with `#`"
     if token.text in ("let", "var") or [second.text for second in tokens[1:2]] == ["="]:

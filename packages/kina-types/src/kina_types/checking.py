@@ -15,12 +15,14 @@ from kina_types.core.ir import Module
 class Checked:
     """Every error and warning, by file and place, and the typed core if there is no error.
 
-    `sources` has the file that was checked, then every file that it imports, std's too.
+    `sources` has the file that was checked, then every file that it imports, std's too. `intact` is the
+    typed core of the functions that have no error and call none that has, for later checks to go on with.
     """
 
     diagnostics: list[Diagnostic]
     module: Module | None
     sources: tuple[Source, ...]
+    intact: Module | None = None
 
     @property
     def ok(self) -> bool:
@@ -54,4 +56,5 @@ def _check(source: Source, path: Path | None) -> Checked:
     module, unreadable = kir.read(source)
     diagnostics = [*unreadable, *(verify(module) if module else ())]
     is_refused = any(diagnostic.severity == "error" for diagnostic in diagnostics)
-    return Checked(diagnostics, None if is_refused else module, (source,))
+    module = None if is_refused else module
+    return Checked(diagnostics, module, (source,), module)

@@ -209,7 +209,7 @@ class _Batching:
 
 
 def _stores(body: Block, variation: Variation) -> bool:
-    """B-Stored: whether an example has a sparse tensor of its own. A format is for one rank, so it has a pass."""
+    """B-Stored: whether an example has a sparse tensor of its own. A format fits one rank only."""
     return any(
         isinstance(each.op, ops.Stored | ops.Convert) and each.op.format and variation.among(each.operands)
         for each in everything(body.statements)

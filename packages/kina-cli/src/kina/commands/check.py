@@ -13,8 +13,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
+    from kina.checking import check_file
     from kina.commands.output import print_diagnostics
-    from kina_types import check_file
 
     # An error in a file that several of the files import is reported once.
     diagnostics = list(dict.fromkeys(each for path in options.files for each in check_file(path).diagnostics))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Sequence
 
+from kina.checking import check_file
 from kina.commands import UsageError
 from kina.commands.output import print_diagnostics
 from kina.program import Program, accept
-from kina_types import check_file
 from kina_types.core.ir import Function
 
 

@@ -37,13 +37,17 @@ def choose(
         except ArgumentError as error:
             raise UsageError(error.message) from None
         bindings |= {axis: str(size) for axis, size in mesh.sizes.items()}
+    # The axes of a pack or a tree, such as `A.0`, are dimensions only once the function is staged.
+    declared = {each.name for each in function.generics}
+    axes = {each: bindings.pop(each) for each in list(bindings) if "." in each and each not in declared}
     sizes = choices.sizes(function, bindings)
     if (fact := broken_fact(function, sizes)) is not None:
         given = ", ".join(f"{each} = {sizes[each]}" for each in sorted(fact.variables))
         raise UsageError(f"{function.name} needs `{fact}`, but {given}")
     open_ = sizes.keys() - static_dimensions(function)
     fixed = {each: text for each, text in bindings.items() if each not in open_}
-    return Job(program, function.name, choices.specialisation(function, fixed), target), sizes
+    job = Job(program, function.name, choices.specialisation(function, fixed), target)
+    return job, sizes | choices.sizes(job.after("stage").module.functions[0], axes)
 
 
 def describe(job: Job, sizes: Mapping[str, int]) -> Report:
@@ -104,7 +108,7 @@ class Report:
                 "line": each.span and each.span.line,
                 "file": each.span and each.span.source.name,
                 "repeats": self._amount(each.repeats),
-                "tensors": each.tensors,
+                "tensors": _names(each),
             }
             for each in self.partition.transfers
         ]
@@ -121,9 +125,10 @@ class Report:
         rows = [("line", "collective", "axes", "bytes", "times", "tensors")]
         for each in self.partition.transfers:
             place = f"{PurePath(each.span.source.name).name}:{each.span.line}" if each.span else "-"
-            named = ", ".join(each.tensors[:_MOST_NAMED])
-            if len(each.tensors) > _MOST_NAMED:
-                named += f" and {len(each.tensors) - _MOST_NAMED} more"
+            names = _names(each)[:_MOST_NAMED]
+            named = ", ".join(names)
+            if names and len(each.tensors) > len(names):
+                named += f" and {len(each.tensors) - len(names)} more"
             amounts = (self._amount(each.bytes), self._amount(each.repeats))
             rows.append(
                 (
@@ -188,6 +193,10 @@ class Report:
 
 def _kind(transfer: Transfer) -> str:
     return "all-to-all" if transfer.kind == "exchange" else transfer.kind.replace("_", "-")
+
+
+def _names(transfer: Transfer) -> list[str]:
+    return list(filter(None, dict.fromkeys(transfer.tensors)))
 
 
 def _axes(transfer: Transfer) -> list[str]:

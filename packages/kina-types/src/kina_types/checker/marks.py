@@ -1,4 +1,4 @@
-"""Marks: what a written type says of its leaves beyond their shapes, and the statements that say it in core."""
+"""Marks: what a written type says of its leaves beyond their shapes, and how core says it."""
 
 from __future__ import annotations
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from kina_syntax import Diagnostic, Source, Span, ast, parse, read_source
@@ -14,8 +14,8 @@ from kina_types.checker.terms import FAILED, Declared, EffectName, Sparsity, Ter
 from kina_types.checker.units import Item, Run, Unit
 from kina_types.core import ops
 from kina_types.core.effects import BUILT_IN, RANDOM, faults
-from kina_types.core.ir import Module
-from kina_types.core.walk import nested
+from kina_types.core.ir import Function, Module
+from kina_types.core.walk import callees, nested
 
 _DEEPEST_IMPORT = 100
 _UNREADABLE = "K1000"
@@ -23,7 +23,7 @@ _UNREADABLE = "K1000"
 
 def check_program(
     source: Source, path: Path | None
-) -> tuple[list[Diagnostic], Module | None, tuple[Source, ...]]:
+) -> tuple[list[Diagnostic], Module | None, tuple[Source, ...], Module]:
     """Imports are found beside `path`, or without one in the working directory."""
     loader = _Loader()
     loader.load_file(source, path, "")
@@ -47,9 +47,28 @@ def check_program(
     diagnostics = sorted(
         run.diagnostics.values(), key=lambda each: (order.get(each.file, len(order)), each.span.start)
     )
-    if any(diagnostic.severity == "error" for diagnostic in diagnostics):
-        return diagnostics, None, tuple(loader.sources)
-    return diagnostics, Module(functions, declared), tuple(loader.sources)
+    errors = [diagnostic.span for diagnostic in diagnostics if diagnostic.severity == "error"]
+    items = dict.fromkeys([*(item for unit in loader.own_units for item in unit.items.values()), *run.needed])
+    intact = Module(_intact(items, errors), declared)
+    return diagnostics, None if errors else Module(functions, declared), tuple(loader.sources), intact
+
+
+def _intact(items: Iterable[Item], errors: Sequence[Span]) -> tuple[Function, ...]:
+    def holds(whole: Span, error: Span) -> bool:
+        return whole.source == error.source and whole.start <= error.start <= whole.end
+
+    found = [
+        item.function
+        for item in items
+        if item.function and not any(holds(item.node.span, error) for error in errors)
+    ]
+    while errors:
+        names = {function.name for function in found}
+        whole = [function for function in found if names.issuperset(callees(function.body))]
+        if len(whole) == len(found):
+            break
+        found = whole
+    return tuple(found)
 
 
 def _check_needed(run: Run) -> None:

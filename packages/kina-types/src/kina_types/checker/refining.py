@@ -59,6 +59,8 @@ def _located(scope: Scope, type_: Type, node: ast.Located) -> list[Mark]:
 
 
 def _word(scope: Scope, type_: Type, before: Sequence[Mark], node: ast.Expr) -> list[Mark]:
+    if isinstance(node, ast.Subscript):
+        node = ast.Call(node.value, node.items, (), span=node.span)
     leaves = list(paths_under(type_))
     if (layout := _layout(scope, node)) is not None:
         return [

@@ -24,7 +24,7 @@ from kina_types.core.types import Pack, TensorType, Type
 LIBRARY = "std.sparse"
 _NM = Sparsity("nm", None)
 _KINDS: tuple[LevelKind, ...] = get_args(LevelKind)
-_LEVELS = "a format is written `(dense, compressed)`, or with indices as in `format csc(i, j) = (dense(j), compressed(i))`"
+_LEVELS = "write `format csr = (dense, compressed)`, or `format csc(i, j) = (dense(j), compressed(i))`"
 
 
 @dataclass(frozen=True, slots=True)

@@ -225,7 +225,7 @@ def _instance(scope: Scope, item: Item, written: Sequence[Operand]) -> TypeName:
 def generic_arguments(
     scope: Scope, item: Item, written: Sequence[Operand], splits: dict[str, tuple[Dim, ...]] | None = None
 ) -> dict[str, Argument]:
-    """What each generic of a struct or an alias stands for in `item[written]`. Those with `@` join `splits`."""
+    """What each generic of a struct or an alias stands for in `item[written]`. Any with `@` join `splits`."""
     signature, name = declarations.signature(scope, item), item.node.name
     generics, arguments = signature.generics, list(written)
     solved: dict[str, Argument] = {}

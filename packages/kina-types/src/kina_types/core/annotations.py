@@ -1,47 +1,32 @@
-"""Finds the refinements in a program, and writes them as a user does."""
+"""Finds the refinements in a program, and the leaves of a type that they are about."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import zip_longest
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar, get_args
 
-from kina_smt import Dim
 from kina_types.core import ops
-from kina_types.core.display import show
 from kina_types.core.ir import Function, Module, Statement
 from kina_types.core.refinements import Layout
 from kina_types.core.substitute import Substitution
-from kina_types.core.types import ListType, Pack, StructType, TensorType, TupleType, Type
+from kina_types.core.types import ListType, StructType, TensorType, TupleType, Type
 from kina_types.core.walk import nested
-
-__all__ = [
-    "givens",
-    "has_refinements",
-    "is_given",
-    "laid_out",
-    "leaves_under",
-    "names_along",
-    "paths_under",
-    "refined",
-    "steps_into",
-    "substituted",
-]
 
 # The position of each part on the way to a leaf, with None for every item of a list.
 Path: TypeAlias = tuple[int | None, ...]
 
+_REFINING = frozenset([*get_args(ops.Refinement), ops.Annotated])
 _R = TypeVar("_R", bound=ops.Refinement)
 
 
+def is_refined(function: Function) -> bool:
+    """Whether a function itself has a mesh, a layout, a format or a structure."""
+    return function.mesh is not None or any(type(each.op) in _REFINING for each in nested(function.body))
+
+
 def has_refinements(module: Module) -> bool:
-    """Whether anything in a module has a mesh, a format or a structure."""
-    return any(
-        function.mesh
-        or any(isinstance(each.op, ops.Refinement | ops.Annotated) for each in nested(function.body))
-        for function in module.functions
-    )
+    return any(map(is_refined, module.functions))
 
 
 def is_given(op: ops.Op) -> bool:
@@ -117,85 +102,3 @@ def names_along(type_: Type, path: Path) -> list[str | None]:
             names.append(type_.fields[step][0] if isinstance(type_, StructType) else str(step))
         type_ = dict(steps_into(type_))[step]
     return names
-
-
-def laid_out(type_: Type, layouts: Mapping[str, Layout]) -> str:
-    """The type to write for a parameter whose tensors, by dotted path, have these layouts.
-
-    The items of a list have one type, so they are written as its first is.
-    """
-    placed = []
-    for path, _ in paths_under(type_):
-        name = ".".join(step or "0" for step in names_along(type_, path))
-        placed += [ops.Annotated(path, ops.Placed(layouts[name]))] if name in layouts else []
-    return refined(type_, placed)
-
-
-def refined(type_: Type, annotations: Sequence[ops.Annotated]) -> str:
-    """A type as a user writes it, with annotations whose paths lead to its leaves."""
-    on: dict[Path, list[ops.Annotation]] = {}
-    for each in annotations:
-        on.setdefault(each.path, []).append(each.annotation)
-    match type_:
-        case _ if not on:
-            return show(type_)
-        case TupleType(items):
-            inner = [refined(item, _within(annotations, place)) for place, item in enumerate(items)]
-            return f"({', '.join(inner)}{',' if len(items) == 1 else ''})"
-        case ListType(item, length):
-            return f"List[{refined(item, _within(annotations, None))}, {length}]"
-        case TensorType(element, shape):
-            splits = next((layout.splits for layout in _layouts(on[()])), ())
-            axes = [_split(axis, cut) for axis, cut in zip_longest(shape, splits)]
-            words = " and ".join(word for each in on[()] for word in _words(each, by_path=False))
-            return show(element) + (f"[{', '.join(axes)}]" if axes else "") + (words and f" is {words}")
-    words_at = {
-        path: [word for each in held for word in _words(each, by_path=True)] for path, held in on.items()
-    }
-    everywhere = []
-    if all(_layouts(on.get(path, ())) for path, _ in paths_under(type_)):
-        everywhere = ["replicated"] if any("replicated" in words for words in words_at.values()) else []
-    located = [
-        f"{'.'.join(filter(None, names_along(type_, path)))}: {' and '.join(own)}"
-        if path
-        else " and ".join(own)
-        for path, words in words_at.items()
-        if (own := [word for word in words if word not in everywhere])
-    ]
-    listed = located if () in on or not located else [f"({', '.join(located)})"]
-    return f"{show(type_)} is {' and '.join([*everywhere, *listed])}"
-
-
-def _within(annotations: Sequence[ops.Annotated], step: int | None) -> list[ops.Annotated]:
-    return [ops.Annotated(each.path[1:], each.annotation) for each in annotations if each.path[:1] == (step,)]
-
-
-def _layouts(annotations: Sequence[ops.Annotation]) -> list[Layout]:
-    return [each.layout for each in annotations if isinstance(each, ops.Placed) and each.layout]
-
-
-def _axes(axes: Sequence[Dim]) -> str:
-    return str(axes[0]) if len(axes) == 1 else f"({', '.join(map(str, axes))})"
-
-
-def _split(axis: Dim | Pack, axes: Sequence[Dim] | None) -> str:
-    if not axes:
-        return show(axis)
-    is_sum = isinstance(axis, Dim) and len(axis.terms) > 1
-    return f"{f'({axis})' if is_sum else show(axis)} @ {_axes(axes)}"
-
-
-def _words(annotation: ops.Annotation, by_path: bool) -> list[str]:
-    """What stands after `is`. Only after a path do the splits stand there too."""
-    match annotation:
-        case ops.Stored(format_):
-            return [format_.name]
-        case ops.Structured(structure):
-            return [structure.name]
-        case ops.Placed(Layout(splits, partial) as layout):
-            words = [] if layout.axes else ["replicated"]
-            if by_path and any(splits):
-                words.append(f"[{', '.join(_axes(axes) if axes else '_' for axes in splits)}]")
-            return [*words, f"partial({', '.join(map(str, partial))})"] if partial else words
-        case _:
-            return []

@@ -14,7 +14,8 @@ from kina_types.interpreter.elements import Array, widen
 
 _ATOMS = {Quotient: np.floor_divide, Remainder: np.remainder, Minimum: np.minimum, Maximum: np.maximum}
 _COMPARISONS = {
-    "==": np.equal, "!=": np.not_equal, "<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal,
+    "==": np.equal, "!=": np.not_equal, "<": np.less, "<=": np.less_equal,
+    ">": np.greater, ">=": np.greater_equal,
 }  # fmt: skip
 
 
