@@ -95,7 +95,7 @@ class Compiled:
     """
 
     def __init__(self, source, target):
-        self.module = flat(source)
+        self.module = flat(source) if isinstance(source, str) else source
         self.program = kina_hw.lower(self.module, target)
         verify(self.program)
         self.loaded = jit.load_object(jit.compile_object(self.program))

@@ -21,6 +21,8 @@ _UNROLL = 4
 # A row that an index array names is fetched this many entries early, which covers the latency of memory.
 _AHEAD = 12
 _LINE = 64
+# A shorter fold costs less in scalars than adding up the lanes of a vector does.
+_LEAST_VECTOR = 6
 _MOST_LINES = 4
 
 
@@ -72,11 +74,10 @@ def _steers(index: Local, body: Iterable[Node]) -> bool:
     return False
 
 
-def _lines(stop: Expr, dtype: DType) -> int:
-    """How many cache lines to fetch of a row of this length."""
-    limits = stop.operands if isinstance(stop, nests.Compute) and stop.function == "minimum" else (stop,)
-    known = [-(-int(x.value) * dtype.bytes // _LINE) for x in limits if isinstance(x, nests.Immediate)]
-    return min([*known, _MOST_LINES])
+def _at_most(stop: Expr, limit: int) -> int:
+    """The less of a limit and of a constant bound on the end of a loop."""
+    bounds = stop.operands if isinstance(stop, nests.Compute) and stop.function == "minimum" else (stop,)
+    return min([limit, *(int(x.value) for x in bounds if isinstance(x, nests.Immediate))])
 
 
 def _set_function(function: str, bits: Term, *others: Term) -> Term:
@@ -260,7 +261,12 @@ class _Scope:
             mask = scope.lanes.mask if scope.lanes and own_lanes else None
             total.value = new if mask is None else mask.select(new, total.value)
 
-        if self.lanes or any(isinstance(x, nests.Fold | nests.Search) for x in nests.nodes([fold.body])):
+        short = _at_most(fold.stop, _LEAST_VECTOR) < _LEAST_VECTOR
+        if (
+            self.lanes
+            or short
+            or any(isinstance(x, nests.Fold | nests.Search) for x in nests.nodes([fold.body]))
+        ):
             count = self.lanes.count if self.lanes and _mentions([fold.body], self.lanes.index) else 1
             total = Variable(*monoid.identity(self.builder, count))
             with self.builder.range(start, stop, carry=[total]) as index:
@@ -308,7 +314,8 @@ class _Scope:
             if self.lanes and self.lanes.index in free:
                 first, count = self.lanes.first, -(-self.lanes.count * row.dtype.bytes // _LINE)
             elif free <= along.keys():
-                first, count = self.builder.index(0), _lines(along[next(iter(free))], row.dtype)
+                length = _at_most(along[next(iter(free))], _MOST_LINES * _LINE // row.dtype.bytes)
+                first, count = self.builder.index(0), -(-length * row.dtype.bytes // _LINE)
             else:
                 continue
             later = replace(self._inside(free.pop(), first), lanes=None, known={})

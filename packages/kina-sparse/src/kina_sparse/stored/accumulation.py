@@ -147,7 +147,7 @@ class _Accumulator:
             yield
 
     def _gather(self, outer: Sequence[Loop]) -> None:
-        """Dense levels reach each element of the result once, so it is summed in registers and written once."""
+        """Dense levels reach each element of the result once, so registers sum it and write it once."""
         value, place = self._element(term(0))
         for loop in reversed([loop for loop in self.loops if loop not in outer]):
             value = Fold(value.dtype, self.contraction.kind, loop.index, loop.start, loop.stop, value)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import TypeAlias
@@ -10,7 +10,7 @@ from typing import TypeAlias
 from kina_smt import Dim
 from kina_sparse.stored import faults
 from kina_sparse.stored.building import Emitter, tensor, vector
-from kina_sparse.stored.demand import wanted_like
+from kina_sparse.stored.demand import Demand, demands
 from kina_sparse.stored.inference import Inference
 from kina_sparse.stored.knowledge import Fill
 from kina_sparse.stored.patterns import Pattern, Sparse, declare
@@ -43,6 +43,8 @@ class Passed:
 
 
 Signature: TypeAlias = tuple[Passed | None, ...]
+# For each result of a call, the argument under whose pattern alone the caller reads it, if there is one.
+Sampled: TypeAlias = tuple[int | None, ...]
 
 
 @dataclass(slots=True)
@@ -58,35 +60,53 @@ class Version:
 class Program:
     functions: dict[str, Function]
     index: DType
-    versions: dict[tuple[str, Signature], Version] = field(default_factory=dict)
+    versions: dict[tuple[str, Signature, Sampled], Version] = field(default_factory=dict)
 
-    def version(self, name: str, signature: Signature) -> Version:
+    def lowering(self, function: Function, signature: Signature, sampled: Sampled) -> Lowering:
+        """Twice, if the first pass shows that what a loop, branch or call gives in full is only sampled."""
+        body, earlier = function.body, dict(self.versions)
+        models = [None if place is None else body.parameters[place] for place in sampled]
+        first = Lowering(self, function, demands(body, models, {})).run_body(signature)
+        owners: dict[Pattern, Value] = {}
+        patterns = {x: owners.setdefault(sparse.pattern, x) for x, sparse in first.known.sparse.items()}
+        more = {x: demand for x, demand in demands(body, models, patterns).items() if x not in patterns}
+        passing = (each for each in nested(body) if blocks_of(each.op) or isinstance(each.op, ops.Call))
+        if not any(x in more and more[x].model in patterns for each in passing for x in each.results):
+            return first
+        self.versions = earlier
+        return Lowering(self, function, {**first.wanted, **more}).run_body(signature)
+
+    def version(self, name: str, signature: Signature, sampled: Sampled) -> Version:
         """Z-Call: recursive calls assume the results found so far, from zeros up, until those settle."""
-        if (name, signature) in self.versions:
-            return self.versions[name, signature]
-        function, start = self.functions[name], Plain.ZERO if any(signature) else Plain.DENSE
-        version = Version(f"{name}'{len(self.versions)}", [start] * len(function.result_types))
-        earlier = {**self.versions, (name, signature): version}
+        key = name, signature, sampled
+        if key in self.versions:
+            return self.versions[key]
+        start = Plain.ZERO if any(signature) else Plain.DENSE
+        version = Version(f"{name}'{len(self.versions)}", [start if x is None else x for x in sampled])
+        earlier = {**self.versions, key: version}
         while version.function is None:
             self.versions = dict(earlier)
-            Lowering(self, function).callee(signature, version)
+            self.lowering(self.functions[name], signature, sampled).conclude(signature, sampled, version)
         return version
 
 
 class Lowering(Inference):
     """Of one function."""
 
-    def __init__(self, program: Program, function: Function) -> None:
+    def __init__(self, program: Program, function: Function, wanted: Mapping[Value, Demand]) -> None:
         super().__init__(Emitter(program.index))
         self.program, self.function = program, function
-        self.wanted = wanted_like(function.body)
+        self.wanted = wanted
+        self.used = set(function.body.results)
+        for each in nested(function.body):
+            self.used.update(each.operands, *(block.results for block in blocks_of(each.op)))
         self.parameters: list[Value] = []
         self.lengths: list[str] = []
 
     # Functions.
 
-    def receive(self, signature: Signature) -> None:
-        """Makes the parameters: for each sparse one its index arrays, unless it shares them, and its values."""
+    def run_body(self, signature: Signature) -> Lowering:
+        """A sparse parameter becomes its index arrays, unless it shares them, and its values."""
         given = self.function.body.parameters
         for place, (parameter, passed) in enumerate(zip(given, signature, strict=True)):
             if passed is None:
@@ -100,6 +120,8 @@ class Lowering(Inference):
             else:
                 pattern = self.known.sparse[given[passed.owner]].pattern
             self.parameters.append(self._bind(parameter, pattern))
+        self.run(self.function.body.statements)
+        return self
 
     def declare(
         self, format_: Format, type_: TensorType, name: str, lengths: list[str], pos: DType = DType.I64
@@ -134,14 +156,15 @@ class Lowering(Inference):
             binds=(*function.binds, *found),
         )
 
-    def callee(self, signature: Signature, version: Version) -> None:
+    def conclude(self, signature: Signature, sampled: Sampled, version: Version) -> None:
         """Gives the version its function, or else raises what it assumes of its results."""
         body, span = self.function.body, self.function.span
-        self.receive(signature)
-        self.run(body.statements)
         patterns = {n: self.known.sparse[x].pattern for n, x in enumerate(body.parameters) if signature[n]}
         held = [each if isinstance(each, Plain) else patterns[each] for each in version.results]
-        found = [self._join(old, value) for old, value in zip(held, body.results, strict=True)]
+        found = [
+            self._join(old, value) if fixed is None else old
+            for old, value, fixed in zip(held, body.results, sampled, strict=True)
+        ]
         places = {pattern: place for place, pattern in reversed(patterns.items())}
         if not all(isinstance(each, Plain) or each in places for each in found):
             raise faults.changing_pattern(span, "the result of a recursive function")
@@ -181,8 +204,9 @@ class Lowering(Inference):
         )
 
     def _wanted(self, value: Value) -> Pattern | None:
-        sparse = self.known.sparse.get(self.wanted[value]) if value in self.wanted else None
-        return sparse and sparse.pattern
+        demand = self.wanted.get(value)
+        sparse = demand and self.known.sparse.get(demand.model)
+        return sparse.pattern.transposed(demand.permutation) if sparse and demand else None
 
     def _held(self, value: Value) -> Held:
         if sparse := self.known.sparse.get(value):
@@ -193,7 +217,7 @@ class Lowering(Inference):
         return Plain.DENSE
 
     def _join(self, held: Held, value: Value) -> Held | None:
-        """The least way to hold both, if there is one. Only a tensor that is dense in full absorbs a sparse one."""
+        """The least way to hold both, if there is one."""
         found = self._held(value)
         if found is Plain.ZERO or held is Plain.ZERO:
             return held if found is Plain.ZERO else found
@@ -306,6 +330,11 @@ class Lowering(Inference):
         body = replace(op.body, statements=tuple(statements))
         self.emitter.statements.append(replace(statement, op=replace(op, body=body)))
 
+    def _if_unused(self, result: Value, patterns: Sequence[Pattern | None]) -> Pattern | None:
+        """A recursive derivative gives every cotangent. One that nothing reads may as well be sampled."""
+        fitting = (each for each in patterns if each and each.shape == tensor(result).shape)
+        return None if result in self.used else next(fitting, None)
+
     def _call(self, statement: Statement, op: ops.Call) -> None:
         self.known.refuse_filled(statement.operands)
         stored = [self.known.sparse.get(operand) for operand in statement.operands]
@@ -322,7 +351,9 @@ class Lowering(Inference):
             arrays, lengths = self.export(sparse, pos) if owner == place else ([sparse.values], [])
             operands += arrays
             arguments += lengths
-        version = self.program.version(op.function, tuple(signature))
+        wanted = [self._wanted(x) or self._if_unused(x, patterns) for x in statement.results]
+        sampled = tuple(patterns.index(like) if like and like in patterns else None for like in wanted)
+        version = self.program.version(op.function, tuple(signature), sampled)
         held = [
             each if isinstance(each, Plain) else patterns[each] or Plain.DENSE for each in version.results
         ]

@@ -1,25 +1,52 @@
-"""Finds the values that only add up to a gradient, which a loop can then carry as its stored entries."""
+"""Finds the values that are only ever sampled, which a loop can then carry as those entries alone."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from kina_sparse.stored.building import tensor
 from kina_types.core import ops
 from kina_types.core.ir import Block, Value
 from kina_types.core.walk import blocks_of, nested
 
 
-def wanted_like(body: Block) -> dict[Value, Value]:
-    """For each value whose every use leads, element by element, to a `Like` of one tensor, that tensor."""
-    # None is for a value that is wanted in full, or like two tensors.
-    wanted: dict[Value, Value | None] = {}
-    sources: dict[Value, list[Value]] = {}
-    pending: list[tuple[Value, Value | None]] = [(result, None) for result in body.results]
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """The pattern of `model`, with its axes in this order."""
+
+    model: Value
+    permutation: tuple[int, ...]
+
+
+def like(model: Value) -> Demand:
+    return Demand(model, tuple(range(len(tensor(model).shape))))
+
+
+def demands(
+    body: Block, results: Sequence[Value | None], owners: Mapping[Value, Value]
+) -> dict[Value, Demand]:
+    """Z-Demand: the values whose every use leads, element by element, to one pattern.
+
+    Each of the block's results is wanted like one of `results`, or in full. `owners` has, for each value that
+    is known to be sparse, the first with its pattern.
+    """
+    # None is for a value that is wanted in full, or under two patterns.
+    wanted: dict[Value, Demand | None] = {}
+    sources: dict[Value, Sequence[Value]] = {}
+    turns: dict[Value, tuple[int, ...]] = {}
+    pending = [(x, model and like(model)) for x, model in zip(body.results, results, strict=True)]
     for statement in nested(body):
         op, operands, blocks = statement.op, statement.operands, blocks_of(statement.op)
         match op:
             case ops.Like():
-                pending += [(operands[0], operands[1]), (operands[1], None)]
+                pending += [(operands[0], like(owners.get(operands[1], operands[1]))), (operands[1], None)]
+            case ops.Map() if statement.results[0] in owners:
+                pending += [(operand, like(owners[statement.results[0]])) for operand in operands]
             case ops.Map():
-                sources[statement.results[0]] = list(operands)
+                sources[statement.results[0]] = operands
+            case ops.Transpose(permutation):
+                sources[statement.results[0]], turns[statement.results[0]] = operands, permutation
             case ops.For(body=inner) | ops.While(body=inner):
                 for place, result in enumerate(statement.results):
                     sources[result] = [operands[place], inner.results[place]]
@@ -32,9 +59,12 @@ def wanted_like(body: Block) -> dict[Value, Value]:
             case _:
                 pending += [(x, None) for x in (*operands, *(x for block in blocks for x in block.results))]
     while pending:
-        value, model = pending.pop()
-        model = model if wanted.get(value, model) is model else None
-        if value not in wanted or wanted[value] is not model:
-            wanted[value] = model
-            pending += [(source, model) for source in sources.get(value, ())]
-    return {value: model for value, model in wanted.items() if model}
+        value, demand = pending.pop()
+        demand = demand if wanted.get(value, demand) == demand else None
+        if value in wanted and wanted[value] == demand:
+            continue
+        wanted[value] = demand
+        if demand and (turn := turns.get(value)):
+            demand = Demand(demand.model, tuple(demand.permutation[turn.index(n)] for n in range(len(turn))))
+        pending += [(source, demand) for source in sources.get(value, ())]
+    return {value: demand for value, demand in wanted.items() if demand}

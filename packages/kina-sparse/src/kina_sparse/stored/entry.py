@@ -19,9 +19,8 @@ from kina_types.core.types import DType, TensorType
 def lower_stored(module: Module, index: DType) -> Lowered:
     entry = module.functions[0]
     program = Program({function.name: function for function in module.functions}, index)
-    lowering, signature = Lowering(program, entry), _signature(entry, index)
-    lowering.receive(signature)
-    lowering.run(entry.body.statements)
+    signature = _signature(entry, index)
+    lowering = program.lowering(entry, signature, (None,) * len(entry.result_types))
     function, results = _finish(lowering, signature)
     called = (version.function for version in program.versions.values() if version.function)
     return Lowered(replace(module, functions=(function, *called)), _parameters(lowering, signature), results)

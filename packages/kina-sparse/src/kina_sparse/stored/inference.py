@@ -132,9 +132,9 @@ class Inference:
         known, (operand, *named) = self.known, statement.operands
         known.refuse_filled(statement.operands)
         sparse, model = known.sparse.get(operand), known.sparse.get(named[0]) if named else None
-        if model and model.pattern.format == format_:
-            if known.is_zero(operand) or (sparse and sparse.pattern.inside(model.pattern)):
-                return self.on(operand, replace(model.pattern, format=format_))
+        fits = model and (known.is_zero(operand) or (sparse and sparse.pattern.inside(model.pattern)))
+        if model and fits and model.pattern.format == format_:
+            return self.on(operand, replace(model.pattern, format=format_))
         if not sparse or not (sparse.pattern.format == format_ or sparse.pattern.chosen):
             raise faults.other_format(statement.span, sparse and sparse.pattern.format, format_)
         if named:
@@ -215,7 +215,13 @@ class Inference:
     def _reduce(self, statement: Statement, op: ops.Reduce) -> None:
         """Z-Reduce."""
         known, (operand,), (result,), kind = self.known, statement.operands, statement.results, op.kind
-        if operand in known.filled:
+        if (
+            operand in known.filled
+            and kind == "sum"
+            and sum(x.constant != 1 for x in tensor(result).dims) > 1
+        ):
+            self._fill_in(statement)  # The derivative of a broadcast, which is fine if it is only sampled.
+        elif operand in known.filled:
             self.emitter.define(result, self._count(operand, op))
         elif kind == "argmax" or kind == "argmin":
             raise faults.unsupported(statement)

@@ -34,6 +34,8 @@ class Pattern:
     within: tuple[Pattern, ...] = field(default=(), compare=False)
     holds: tuple[Pattern, ...] = field(default=(), compare=False)
     chosen: bool = field(default=False, compare=False)
+    # How many of the last levels a broadcast added.
+    added: int = field(default=0, compare=False)
 
     @property
     def levels(self) -> tuple[Level, ...]:
@@ -76,7 +78,7 @@ class Pattern:
             return self
         levels = tuple(replace(level, axis=permutation.index(level.axis)) for level in self.levels)
         shape = tuple(self.shape[axis] for axis in permutation)
-        return Pattern(unnamed(levels), self.arrays, shape, chosen=self.chosen)
+        return Pattern(unnamed(levels), self.arrays, shape, chosen=self.chosen, added=self.added)
 
     def widened(self, axes: Sequence[int | None], shape: Sequence[Dim]) -> Pattern:
         """Each axis becomes one of `shape`, whose others get dense levels at the end.
@@ -91,9 +93,9 @@ class Pattern:
         kept += [(Level("dense", axis), ()) for axis in range(len(shape)) if axis not in axes]
         levels = tuple(level for level, _ in kept)
         format_ = self.format if levels == self.levels else unnamed(levels)
-        return Pattern(
-            format_, tuple(x for _, x in kept), tuple(shape), chosen=self.chosen or format_ != self.format
-        )
+        added = self.added + sum(axis not in axes for axis in range(len(shape)))
+        chosen = self.chosen or format_ != self.format
+        return Pattern(format_, tuple(x for _, x in kept), tuple(shape), chosen=chosen, added=added)
 
 
 @dataclass(frozen=True, slots=True)

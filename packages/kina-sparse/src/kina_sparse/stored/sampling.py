@@ -80,8 +80,7 @@ class Sampler:
         self.nest, self.known, self.cursor, self.along = nest, known, cursor, along
         coordinates, levels = cursor.point(), cursor.pattern.levels
         self.point = tuple(coordinates[axis] for axis in sorted(coordinates))
-        last = max((n for n, level in enumerate(levels) if level.kind != "dense"), default=0)
-        axes = {level.axis for level in levels[: last + 1]}
+        axes = {level.axis for level in levels[: len(levels) - cursor.pattern.added]}
         self._scattered = {coordinates[axis] for axis in (axes if len(axes) > 1 else coordinates)}
         self._written: dict[tuple[Value, Point], Expr] = {}
 
@@ -163,16 +162,15 @@ class Sampler:
                 return self.element(operands[0], tuple(next(found) if n is None else point[n] for n in axes))
             case ops.Update(starts, steps):
                 inside, inner = within(nest, point, starts, steps, tensor(operands[1]).dims)
-                part = _if_any(
-                    nest.local("p"), term(0), cast(inside, DType.I64), self.element(operands[1], inner)
-                )
-                return compute("select", inside, part, self.element(operands[0], point))
+                return self._overlaid(self.element(operands[0], point), operands[1], inside, inner)
+            case ops.Concat(axis):
+                return self._joined(operands, axis, point)
             case ops.Scatter() if self.known.is_zero(operands[0]) and len(point) > 1:
                 raise faults.unsupported(statement, "this would need every entry of its shape in memory")
             case ops.Contract() as op:
                 return self._contracted(op, operands, point)
-            case ops.Reduce(kind, axes, keepdims) if kind in nests.COMBINE and self.known.is_dense(
-                operands[0]
+            case ops.Reduce(kind, axes, keepdims) if (
+                kind in nests.COMBINE and operands[0] not in self.known.sparse
             ):
                 old = tensor(operands[0]).dims
                 kept = range(len(old)) if keepdims else [n for n in range(len(old)) if n not in axes]
@@ -185,6 +183,22 @@ class Sampler:
                 return cast(self.folded(kind, {axis: old[axis] for axis in axes}, body), type_.dtype)  # type: ignore[arg-type]
             case _:
                 return None
+
+    def _joined(self, parts: Sequence[Value], axis: int, point: Point) -> Expr:
+        start, found = Dim.of(0), None
+        for part in parts:
+            shape = tensor(part).dims
+            starts = [start if n == axis else Dim.of(0) for n in range(len(shape))]
+            found = self._overlaid(
+                found, part, *within(self.nest, point, starts, [Dim.of(1)] * len(shape), shape)
+            )
+            start += shape[axis]
+        assert found
+        return found
+
+    def _overlaid(self, base: Expr | None, part: Value, inside: Expr, point: Point) -> Expr:
+        value = _if_any(self.nest.local("p"), term(0), cast(inside, DType.I64), self.element(part, point))
+        return compute("select", inside, value, base) if base else value
 
     def _contracted(self, op: ops.Contract, operands: Sequence[Value], point: Point) -> Expr | None:
         dtype, at = tensor(operands[0]).dtype, dict(zip(op.result, point, strict=True))

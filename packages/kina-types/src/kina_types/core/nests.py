@@ -83,7 +83,7 @@ class Fold(Expr):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Search(Expr):
-    """The first `index` in `start..stop` at which `body` holds, as it then does at all later ones, or stop."""
+    """The first `index` in `start..stop` where `body` holds, as it does at all later ones, or else stop."""
 
     index: Local
     start: Expr

@@ -71,7 +71,8 @@ class _Machine:
                 case nests.Prefetch(_, index):
                     self.value(index, {})
                 case nests.Range(index, start, stop, _, body):
-                    for self.locals[index] in range(self.value(start, {}), self.value(stop, {})):
+                    for position in range(self.value(start, {}), self.value(stop, {})):
+                        self.locals[index] = position
                         self.steps(body)
                 case nests.Repeat(condition, body):
                     while self.value(condition, {}):

@@ -1,0 +1,153 @@
+"""Sparse loops, interpreted and compiled under guard pages, against the dense meaning of the same program."""
+
+import os
+import random
+
+import numpy as np
+import pytest
+from hw_support import HOST, SCHEDULES, Compiled, flat, normal
+from sparse_programs import Programs, random_format
+
+import kina_sparse
+from kina_types.core.types import DType
+from kina_types.core.verify import verify
+from kina_types.interpreter import interpret
+
+SEEDS = range(*map(int, os.environ.get("KINA_SPARSE_SEEDS", "0:16").split(":")))
+
+
+def holes(*shape, density=0.3, dtype="f64", seed=0):
+    """With empty rows. No two values are equal, so that no maximum is a tie by chance."""
+    rng = np.random.default_rng([seed, *shape])
+    kept = (rng.random(shape) < density) & (rng.random((*shape[:-1], 1)) < 0.8)
+    return np.where(kept, normal(*shape, dtype=dtype, seed=seed) * 3, 0).astype(normal(dtype=dtype).dtype)
+
+
+class Both:
+    def __init__(self, source, index=DType.I32, target=HOST):
+        self.source, self.meaning = source, flat(source)
+        self.module = kina_sparse.lower(self.meaning, index).module
+        assert [fault.message for fault in verify(self.module, flat=True)] == []
+        self.compiled = Compiled(self.module, target)
+
+    def agree(self, *arrays, interpreted=True, tolerance=1e-9):
+        dims = self.compiled._dims(arrays, {})
+        runs = [self.compiled(*arrays), *([interpret(self.module, dims, arrays)] if interpreted else [])]
+        for results in runs:
+            for got, wanted in zip(results, interpret(self.meaning, dims, arrays), strict=True):
+                assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+                got, wanted = got.astype(float), wanted.astype(float)
+                np.testing.assert_allclose(got, wanted, tolerance, tolerance, err_msg=self.source)
+
+
+def check_random(source, seed):
+    both = Both(source, (DType.I32, DType.I64)[seed % 2], list(SCHEDULES.values())[seed % 3])
+    for m, n, d, density in [
+        (5, 7, 2, 0.4),
+        (3, 4, 1, 0.0),
+        (0, 3, 1, 0.5),
+        (2, 0, 2, 0.5),
+        (41, 37, 70, 0.5),
+    ]:
+        stored = [
+            holes(*shape, density=density, seed=seed + k) for k, shape in enumerate([(m, n), (m, n), (n, n)])
+        ]
+        dense = [normal(*shape, dtype="f64", seed=9) / 4 for shape in [(m, n), (n, d), (m, d)]]
+        both.agree(*stored, *dense, interpreted=m < 10, tolerance=1e-7)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_expressions_equal_the_dense_result(seed):
+    check_random(Programs(seed).value(), seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_random_gradients_equal_the_dense_ones(seed):
+    check_random(Programs(seed).gradient(), seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:3])
+def test_mttkrp_and_its_gradients_make_no_large_intermediate(seed):
+    both = Both(f"""{random_format(random.Random(seed), "own", 3)}
+    fn f[I, K, L, J](x: f64[I, K, L], b: f64[K, J], c: f64[L, J]) {{
+      let t = sparse(x, {["csf", "coo", "own"][min(seed, 2)]})
+      let (dt, db, dc) = grad(fn(p) {{
+        let (t, b, c) = p
+        sum(sin(einsum("ikl,kj,lj->ij", t, b, c)))
+      }})((t, b, c))
+      (einsum("ikl,kj,lj->ij", t, b, c), dense(dt) * x, db, dc, sum(t, 1))
+    }}""")
+    both.agree(holes(3, 4, 5), normal(4, 2, dtype="f64"), normal(5, 2, dtype="f64"))
+    both.agree(
+        holes(20, 5, 21, density=0.05),
+        normal(5, 200, dtype="f64"),
+        normal(21, 200, dtype="f64"),
+        interpreted=False,
+    )
+    assert max(both.compiled.allocations) < 5 * 20 * 200 * 8
+
+
+def test_many_tasks_give_the_same_bits_on_any_number_of_threads():
+    both = Both(
+        """fn f[N, D](x: f32[N, N], h: f32[N, D]) {
+      let a = sparse(x, csr)
+      (a @ h, transpose(a) @ h, a @ h[:, 0], dense(a * (h @ transpose(h))), dense(a @ a + transpose(a)))
+    } """.replace("D]) {", "D]) where D >= 1 {")
+    )
+    x = holes(600, 600, density=0.15, dtype="f32") / 8
+    x[7] = 1
+    arrays = x, normal(600, 80)
+    both.agree(*arrays, interpreted=False, tolerance=1e-3)
+    for alone, shared in zip(
+        both.compiled(*arrays, threads=1), both.compiled(*arrays, threads=5), strict=True
+    ):
+        assert alone.tobytes() == shared.tobytes()
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f16", 2e-2), ("bf16", 1e-1), ("i8", 0), ("i64", 0)])
+def test_other_element_types(dtype, tolerance):
+    both = Both(f"""fn f[N](x: {dtype}[N, N], h: {dtype}[N, 3]) {{
+      let a = sparse(x, csc)
+      (a @ h, dense(a @ a - a), max(a, 1), prod(a, 0), any(a > 1, 1), all(a != 0, 0))
+    }}""")
+    both.agree(
+        holes(6, 6, density=0.8, dtype=dtype), holes(6, 3, density=1, dtype=dtype), tolerance=tolerance
+    )
+
+
+BODIES = {
+    "training": "var w = a\n for i in 0..3 { w = w - 0.1 * grad(fn(t) { sum(tanh(t @ h)) })(w) * abs(a) }\n dense(w)",
+    "momentum": """var m = 0 * dense(a) * 0
+        var v = zeros_like(x)
+        for i in 0..N { v = h[0, 0] * v + a }
+        dense(v) + m""",
+    "layers": """dense(grad(fn(t) {
+        var y = h
+        for i in 0..N { y = tanh(t @ y) }
+        sum(y) })(a)) * x""",
+    "while": "var w = a\n while sum(abs(w)) > 1 { w = 0.5 * w }\n dense(w)",
+    "branches": "dense(if sum(h) > 0 { a @ a } else { transpose(a) }) + dense(if N > 3 { a } else { 2 * a })",
+    "gradient of branches": "dense(grad(fn(t) { if N > 3 { sum(sin(t @ h)) } else { sum(t * t) } })(a)) * x",
+    "recursion": "dense(halved(a, 3))",
+    "normalised": "dense(grad(fn(t) { sum(sin(t / (1 + sum(abs(t), 1, keepdims=true)) @ h)) })(a)) * x",
+    "parts": "(dense(a[1:, ::2]), dense(a[1]), a[1, 0], dense(concat([a, transpose(a)], 1)), dense(reshape(a, [N * N])))",
+    "gradient of a slice": "dense(grad(fn(t) { sum(sin(t[1:, :] @ h)) })(a)) * x",
+    "gradient of a sparse product": "dense(grad(fn(t) { sum(tanh(t @ t)) })(a)) * x",
+    "distances": "dense(a * sum((h[:, None, :] - h[None, :, :]) ** 2, 2))",
+    "messages": "sum(a[:, :, None] * h[None, :, :], 1)",
+    "examples": "vmap(fn(v) { a @ v })(transpose(h))",
+    "tangent": "jvp(fn(t) { tanh(t @ h) }, a, a * a)",
+    "sparse vector": "let v = sparse(x[0], csf)\n (a @ v, v @ h, sum(v * v), mean(a, 0))",
+}
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_sparse_tensors_compose(name):
+    both = Both(f"""
+    fn halved[N](a: f64[N, N], n: i64) -> f64[N, N] {{ if n == 0 {{ a }} else {{ halved(0.5 * a, n - 1) }} }}
+    fn f[N](x: f64[N, N], h: f64[N, 3]) where N >= 2 {{
+      let a = sparse(x, csr)
+      {BODIES[name]}
+    }}""")
+    for size in (2, 6):
+        both.agree(holes(size, size, density=0.5), normal(size, 3, dtype="f64", seed=size))
