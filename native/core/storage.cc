@@ -176,6 +176,41 @@ struct Explanation {
       }
     }
   }
+
+  // Blocks may overhang the shape, but no listed coordinate may be in that padding, or under a place in it.
+  bool overhang(int64_t deepest) {
+    const Argument& crd = arguments[table.at(type.levels, deepest).crd];
+    for (int64_t depth = 0; depth <= deepest; ++depth) {
+      const Level& inner = table.at(type.levels, depth);
+      const int64_t size = index_at(arguments[type.first], inner.axis);
+      if (!inner.block || size % inner.block == 0) continue;
+      for (int64_t entry = 0; entry < crd.shape[0]; ++entry) {
+        const int64_t index = index_on(inner.axis, deepest, entry);
+        if (index < size) continue;
+        about(crd, entry) << ", whose index on axis " << inner.axis << " is " << index << "; it must be below "
+                          << size;
+        return true;
+      }
+    }
+    return false;
+  }
+
+  // What the levels down to a position add to the index on one axis.
+  int64_t index_on(int64_t axis, int64_t depth, int64_t position) const {
+    if (depth < 0) return 0;
+    const Level& level = table.at(type.levels, depth);
+    const int64_t extent = extent_of(level, index_at(arguments[type.first], level.axis));
+    const int64_t coordinate = level.crd >= 0 ? index_at(arguments[level.crd], position) : position % extent;
+    int64_t parent = level.crd >= 0 ? position : position / extent;
+    if (level.pos >= 0) {
+      parent = 0;
+      for (int64_t after = arguments[level.pos].shape[0] - 1; after - parent > 1;) {
+        const int64_t middle = parent + (after - parent) / 2;
+        (index_at(arguments[level.pos], middle) <= position ? parent : after) = middle;
+      }
+    }
+    return (level.axis == axis ? coordinate * level.scale : 0) + index_on(axis, depth - 1, parent);
+  }
 };
 
 // The first position at which two index arrays differ, or -1.
@@ -195,11 +230,12 @@ int64_t difference(const Argument& left, const Argument& right) {
 bool check_storage(const Table& table, int64_t position, const Argument* arguments, Report& report) {
   const StoredType& type = table.at(table.stored, position);
   Explanation explanation{table, type, arguments, report};
-  Run run, unsorted;
-  unsorted.pos = nullptr;
+  Run run{}, unsorted{};
+  int64_t deepest = -1;
   for (int64_t depth = 0; depth < type.levels.count; ++depth) {
     const Level& level = table.at(type.levels, depth);
     if (level.crd < 0) continue;
+    deepest = depth;
     if (level.pos >= 0) {
       run.pos = &arguments[level.pos];
       run.depth = 0;
@@ -218,6 +254,7 @@ bool check_storage(const Table& table, int64_t position, const Argument* argumen
     if (explanation.offsets(run) || explanation.coordinates(run)) return false;
     if (!unsorted.pos) unsorted = run;
   }
+  if (deepest >= 0 && explanation.overhang(deepest)) return false;
   if (!unsorted.pos) return true;
   explanation.order(unsorted);
   report.unsorted = position;

@@ -7,7 +7,7 @@
 
 namespace kina {
 
-constexpr int64_t kTableVersion = 1;
+constexpr int64_t kTableVersion = 2;
 
 enum class Element : int64_t { kBool, kU8, kI8, kI32, kI64, kF16, kBf16, kF32, kF64 };
 constexpr const char* kElementNames[] = {"bool", "u8", "i8", "i32", "i64", "f16", "bf16", "f32", "f64"};

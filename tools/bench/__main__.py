@@ -10,8 +10,8 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from . import attention_memory, comparison, decoding, machine, startup
-from .cases import DECODING, GRADIENTS, MODELS, PEERS, ROUTING, SUITE, TRIVIAL_CALL
+from . import attention_memory, comparison, decoding, machine, sharding, startup
+from .cases import DECODING, GRADIENTS, MODELS, PEERS, ROUTING, SPARSE, SUITE, TRIVIAL_CALL
 from .comparison import Run
 from .figures import Figure
 from .reports import Report
@@ -23,9 +23,19 @@ _MEASURES: dict[str, Callable[[Run], list[Figure]]] = {
     attention_memory.NAME: attention_memory.measure,
     startup.CHECK_NAME: startup.measure_check,
     startup.NAME: startup.measure,
-    **{case.name: partial(comparison.measure, case) for case in (*GRADIENTS, *ROUTING)},
+    sharding.GPT2_NAME: sharding.measure_gpt2,
+    sharding.SPEED_NAME: sharding.measure_speed,
+    sharding.PLAN_NAME: sharding.measure_plan,
+    **{case.name: partial(comparison.measure, case) for case in (*GRADIENTS, *ROUTING, *SPARSE)},
 }
-_GROUPS = {"suite": SUITE, "models": MODELS, "decoding": DECODING, "gradients": GRADIENTS, "routing": ROUTING}
+_GROUPS = {
+    "suite": SUITE,
+    "models": MODELS,
+    "decoding": DECODING,
+    "gradients": GRADIENTS,
+    "routing": ROUTING,
+    "sparse": SPARSE,
+}
 
 
 def _parser() -> argparse.ArgumentParser:

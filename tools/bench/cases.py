@@ -62,8 +62,8 @@ class Case:
 
     Each result must be within `tolerance` of the `reference` peer's, or within `bf16_tolerance` for a peer
     that computes in `bf16`. The targets are optional: `ratio` over the fastest peer, `seconds` for a call,
-    `kernels`, and `spare_megabytes` beyond the weights. `choices` are the bindings that `kina build` needs,
-    and `build_seconds` its target. The peak memory may be at most that of the peer `memory_peer`.
+    `kernels`, `heap_megabytes`, and `spare_megabytes` beyond the weights. `choices` are the bindings that
+    `kina build` needs, and `build_seconds` its target. The peak memory may be at most that of `memory_peer`.
 
     `operations` is the least count of multiplications and additions in the case's products.
 
@@ -79,6 +79,7 @@ class Case:
     seconds: float | None = None
     kernels: int | None = None
     spare_megabytes: int | None = None
+    heap_megabytes: int | None = None
     other_inputs: Callable[[], list[Any]] | None = None
     source: Path = Path(__file__).parent / "programs.kina"
     kina_function: str | None = None
@@ -280,6 +281,50 @@ ROUTING = tuple(
         peers=("torch",),
     )
     for name, skew in (("balanced", 0.0), ("skewed", 1.5))
+)
+
+_sparse_case = partial(Case, source=Path(__file__).parent / "sparse.kina")
+_SIDE, _ENTRIES, _COLUMNS = 100_000, 1_000_000, 64
+
+
+def _sparse_cases(pattern: str, skew: float) -> tuple[Case, ...]:
+    def operands(matrices: int, *shapes: tuple[int, ...]) -> Callable[[], list[Any]]:
+        return partial(inputs.sparse, _SIDE, _ENTRIES, skew, matrices, *shapes)
+
+    tall = (_SIDE, _COLUMNS)
+    return (
+        _sparse_case(f"spmv-{pattern}", "sparse_vector", operands(1, (_SIDE,)), 2e-3, ratio=0.8),
+        _sparse_case(f"spmm-{pattern}", "sparse_dense", operands(1, tall), 4e-3, ratio=0.8),
+        _sparse_case(f"sampled-{pattern}", "sampled", operands(1, tall, tall), 1e-2, ratio=0.8),
+        # JAX's product of two sparse matrices needs memory for every pair of their entries.
+        _sparse_case(
+            f"spgemm-{pattern}", "sparse_sparse", operands(2), 1e-2, ratio=1.0, peers=("numpy", "torch")
+        ),
+        _sparse_case(
+            f"spmm-gradient-{pattern}",
+            "sparse_gradient",
+            operands(1, tall),
+            2e-2,
+            heap_megabytes=300,
+            peers=(),
+        ),
+    )
+
+
+SPARSE = (
+    *_sparse_cases("uniform", 0.0),
+    *_sparse_cases("power-law", 0.75),
+    *(
+        _sparse_case(
+            f"lower-{right}-2048",
+            f"lower_{right}",
+            partial(inputs.triangles, 2048, right == "lower"),
+            2e-3,
+            variant=Variant("dense product", "matmul", ratio=0.65),
+            peers=(),
+        )
+        for right in ("dense", "lower")
+    ),
 )
 
 TRIVIAL_CALL = Case("trivial-call", "add", partial(normal, (4,), (4,)), 0.0, seconds=5e-6)

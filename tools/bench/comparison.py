@@ -163,6 +163,9 @@ def _kina_figures(case: Case, kina: Worker) -> list[Figure]:
     if case.other_inputs is not None:
         count = kina.ask("about", "compilations_for_other_inputs")
         figures.append(Figure(case.name, "compilations for other sizes", count, "", 0))
+    if case.heap_megabytes is not None:
+        heap = kina.ask("about", "heap_bytes") / 1e6
+        figures.append(Figure(case.name, "peak heap above the inputs", heap, "MB", case.heap_megabytes))
     if case.kernels is not None:
         figures.append(Figure(case.name, "kernels", kina.ask("about", "kernel_count"), "", case.kernels))
     return figures

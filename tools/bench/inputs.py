@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from scipy.sparse import csr_array
 from tokenizers import Tokenizer
 
 GPT2 = "openai-community/gpt2"
@@ -81,6 +82,29 @@ def mixture(tokens: int, width: int, hidden: int, experts: int, skew: float) -> 
     ranks = np.arange(experts)
     x[:, 0], gate[0] = 1, np.round(-skew * np.log1p(ranks) * 16) / 16 + ranks * 2.0**-18
     return [{"x": x, "gate": gate, "up": up / width**0.5, "down": down / hidden**0.5}, np.tile(x, (2, 1))]
+
+
+def sparse(side: int, entries: int, skew: float, matrices: int, *shapes: tuple[int, ...]) -> list[Any]:
+    """Square matrices and then dense tensors. The r-th fullest row or column is filled as `r ** -skew`."""
+    random, weights = np.random.default_rng(1), np.arange(1, side + 1) ** -skew
+
+    def matrix() -> Any:
+        rows, columns = (
+            random.choice(side, 2 * entries, p=random.permutation(weights / weights.sum())) for _ in "rc"
+        )
+        _, firsts = np.unique(rows * side + columns, return_index=True)
+        kept = np.sort(firsts)[:entries]
+        values = random.standard_normal(len(kept), dtype=np.float32)
+        return csr_array(
+            (values, (rows[kept].astype(np.int32), columns[kept].astype(np.int32))), shape=(side, side)
+        )
+
+    return [*(matrix() for _ in range(matrices)), *normal(*shapes)]
+
+
+def triangles(side: int, both: bool) -> list[Any]:
+    left, right = normal((side, side), (side, side))
+    return [np.tril(left), np.tril(right) if both else right]
 
 
 def heads(count: int, length: int, width: int) -> list[Any]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 Tensors = dict[str, Any]
 """A result's tensors by their dotted paths. A lone tensor's path is empty."""
@@ -37,6 +38,14 @@ def error(actual: Tensors, expected: Tensors) -> float:
 
 
 def _flattened(value: Any, *path: str) -> Tensors:
+    if hasattr(value, "crow_indices") and value.is_sparse_csr:
+        value = csr_array((value.values(), value.col_indices(), value.crow_indices()), shape=value.shape)
+    if hasattr(value, "indptr"):
+        # A product with a random vector does not depend on the order of entries, or on stored zeros.
+        matrix = csr_array(
+            tuple(map(np.asarray, (value.data, value.indices, value.indptr))), shape=value.shape
+        )
+        value = matrix @ np.random.default_rng(0).standard_normal(matrix.shape[1])
     if not isinstance(value, Mapping | list | tuple):
         return {".".join(path): np.asarray(value)}
     items = value.items() if isinstance(value, Mapping) else enumerate(value)

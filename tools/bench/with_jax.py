@@ -1,6 +1,7 @@
 """The cases in JAX: each under `jit`, with its inputs already on the device."""
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import sparse
 
 from . import resnet
 from .cases import Case
@@ -17,7 +19,7 @@ from .with_numpy import layer_count, load
 
 
 def prepare(case: Case) -> Callable[..., Any]:
-    arrays = load(case)
+    arrays = [sparse.BCSR.from_scipy_sparse(x) if hasattr(x, "indptr") else x for x in load(case)]
     if case.function == "resnet18":
         arrays = [{key: _filter(value) for key, value in resnet.folded(arrays[0]).items()}, _image(arrays[1])]
     elif case.function == "convolution":
@@ -41,9 +43,15 @@ def _filter(w: Any) -> Any:
 
 
 matmul = batched_matmul = jnp.matmul
+sparse_vector = sparse_dense = operator.matmul
 add = jnp.add
 row_softmax = jax.nn.softmax
 row_means = partial(jnp.mean, axis=-1)
+
+
+def sampled(s: Any, q: Any, k: Any) -> Any:
+    rows, columns = s.to_bcoo().indices.T
+    return sparse.BCSR((s.data * jnp.sum(q[rows] * k[columns], -1), s.indices, s.indptr), shape=s.shape)
 
 
 def norm_gelu(x: Any, weight: Any, bias: Any) -> Any:

@@ -1,6 +1,7 @@
 """The cases in NumPy, working in place wherever that saves a temporary."""
 
 import math
+import operator
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from safetensors.numpy import load_file
+from scipy.sparse import csr_array
 
 from .cases import Case
 from .inputs import GPT2_HEADS, is_parameter
@@ -33,8 +35,23 @@ def layer_count(weights: dict[str, Any]) -> int:
     return sum(key.endswith(".ln_1.weight") for key in weights)
 
 
-matmul = batched_matmul = np.matmul
+matmul = batched_matmul = lower_dense = lower_lower = np.matmul
+sparse_vector = sparse_dense = sparse_sparse = operator.matmul
 add = np.add
+
+
+def sampled(s: Any, q: Any, k: Any) -> Any:
+    """In runs of entries whose gathered rows stay in the cache."""
+    rows, values = np.repeat(np.arange(s.shape[0]), np.diff(s.indptr)), np.empty_like(s.data)
+    for start in range(0, s.nnz, 2048):
+        run = slice(start, start + 2048)
+        np.einsum("ij,ij->i", q.take(rows[run], 0), k.take(s.indices[run], 0), out=values[run])
+    return csr_array((values * s.data, s.indices, s.indptr), shape=s.shape)
+
+
+def sparse_gradient(a: Any, h: Any) -> Any:
+    pattern = csr_array((np.ones_like(a.data), a.indices, a.indptr), shape=a.shape)
+    return sampled(pattern, 1 - np.tanh(a @ h) ** 2, h)
 
 
 def row_softmax(x: Any, out: Any = None) -> Any:

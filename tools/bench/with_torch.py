@@ -32,15 +32,24 @@ def _tensors(value: Any) -> Any:
     """
     if isinstance(value, dict):
         return {key: _tensors(value.pop(key)) for key in list(value)}
+    if hasattr(value, "indptr"):
+        arrays = map(torch.tensor, (value.indptr, value.indices, value.data))
+        return torch.sparse_csr_tensor(*arrays, value.shape, check_invariants=False)
     tensor = torch.tensor(value)
     return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
 
 
-matmul = batched_matmul = torch.matmul
+matmul = batched_matmul = sparse_vector = sparse_dense = sparse_sparse = torch.matmul
 add = torch.add
 distances = torch.cdist
 convolution = partial(functional.conv2d, padding=1)
 row_means = partial(torch.mean, dim=-1)
+
+
+def sampled(s: Any, q: Any, k: Any) -> Any:
+    products = torch.sparse.sampled_addmm(s, q, k.T, beta=0)
+    products.values().mul_(s.values())
+    return products
 
 
 def row_softmax(x: Any) -> Any:

@@ -238,7 +238,9 @@ def test_products_of_rectangles_equal_numpy(left, right):
 def test_batches_vectors_and_gradients():
     module = kina.loads("""
     fn batched[B, N](a: f32[B, N, N] is lower, x: f32[N]) { a @ x }
-    fn slope[N](a: f32[N, N] is lower, b: f32[N, N]) -> f32[N, N] is lower { grad(fn(t) { sum((t @ b) * b) })(a) }
+    fn slope[N](a: f32[N, N] is lower, b: f32[N, N]) -> f32[N, N] is lower {
+      grad(fn(t) { sum((t @ b) * b) })(a)
+    }
     """)
     a, b = np.stack([matrix("lower", 201, seed=seed) for seed in range(2)]), matrix("", 201)
     np.testing.assert_array_equal(module.batched(a, b[0]), a @ b[0])

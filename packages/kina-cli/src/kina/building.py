@@ -14,8 +14,14 @@ from kina.pipeline import Job
 from kina_mlir import library
 from kina_mlir.toolchain import ToolchainError
 from kina_runtime import manifest, table
-from kina_runtime.signature import Signature, Tensor, leaves
+from kina_runtime.signature import Level, Signature, Sparse, Tensor, leaves, tensors
 from kina_types.core import ir, ops
+
+_SPARSE_ARRAYS = """\
+`shape` holds a sparse tensor's extents. Levels count from 0, under one root. Under position p, a dense level
+of extent n has the positions p * n + i; a compressed level k has those from posk[p] to before posk[p + 1];
+and a singleton has p. crdk holds the coordinate at each position, and `values` has an entry for each position
+of the last level. Entries must be sorted, with none twice: the call checks this, and does not sort them."""
 
 
 def build(jobs: Sequence[Job], backend: Native, name: str) -> tuple[bytes, str]:
@@ -89,8 +95,26 @@ def _documentation(job: Job, signature: Signature) -> str:
         "\n".join(f"{title} {', '.join(items)}." for title, items in lists.items() if items),
         _rows("arguments", table.arguments(signature)),
         _rows("results", list(leaves(signature.result, "result"))),
+        _sparse(signature),
     ]
     return "\n\n".join(filter(None, paragraphs))
+
+
+def _sparse(signature: Signature) -> str:
+    trees = [*((each.type, each.name) for each in signature.parameters), (signature.result, "result")]
+    lines = [
+        f"{path} is a {tree.text}, with the levels {', '.join(map(_level, tree.levels))}"
+        + (f", and the pos and crd of {tree.pattern_of}." if tree.pattern_of else ".")
+        for root in trees
+        for path, tree in tensors(*root)
+        if isinstance(tree, Sparse)
+    ]
+    return "\n".join([*lines, _SPARSE_ARRAYS]) if lines else ""
+
+
+def _level(level: Level) -> str:
+    part = {"whole": "", "outer": f" // {level.block}", "inner": f" % {level.block}"}[level.part]
+    return f"{level.kind}(axis {level.axis}{part})"
 
 
 def _rows(array: str, tensors: list[tuple[str, Tensor]]) -> str:

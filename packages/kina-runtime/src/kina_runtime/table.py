@@ -25,7 +25,7 @@ from kina_runtime.signature import (
     tensors,
 )
 
-_VERSION = 1
+_VERSION = 2
 _HEADER_BYTES = 20 * 8
 _MOST_LEVELS = 64
 _NO_EXPRESSION = -1
@@ -44,10 +44,13 @@ def arguments(signature: Signature) -> list[tuple[str, Tensor]]:
 
 def stored(signature: Signature) -> list[tuple[int, str, Sparse]]:
     """The sparse arguments, each with the position of its first array among `arguments`, and its path."""
-    return [(first, path, tree) for first, path, tree in _whole(signature) if isinstance(tree, Sparse)]
+    return [
+        (first, path, tree) for first, path, tree in whole_arguments(signature) if isinstance(tree, Sparse)
+    ]
 
 
-def _whole(signature: Signature) -> Iterator[tuple[int, str, Tensor | Sparse]]:
+def whole_arguments(signature: Signature) -> Iterator[tuple[int, str, Tensor | Sparse]]:
+    """As `stored`, for the dense arguments too."""
     first = 0
     for parameter in signature.parameters:
         for path, tree in tensors(parameter.type, parameter.name):
@@ -71,7 +74,7 @@ class _Writer:
     def __init__(self, signature: Signature) -> None:
         self._signature = signature
         self._arguments = arguments(signature)
-        self._whole = {path: (first, tree) for first, path, tree in _whole(signature)}
+        self._whole = {path: (first, tree) for first, path, tree in whole_arguments(signature)}
         self._stored = {path: index for index, (_, path, _) in enumerate(stored(signature))}
         self._positions = {dimension.name: index for index, dimension in enumerate(signature.dimensions)}
         self._nodes: dict[tuple[int, int, int], int] = {}

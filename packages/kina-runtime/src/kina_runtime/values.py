@@ -100,7 +100,7 @@ def convert(value: object, tensor: Tensor) -> Array:
 
 
 def from_text(array: Array, tensor: Tensor) -> Array:
-    """Numbers that had no element type, as the tensor's. As with literals, none may change but by rounding."""
+    """Numbers that had no element type, as the tensor's. Like literals, they may only be rounded."""
     fitted = _to_floats(array, tensor) if tensor.element in _FLOATS else _to_integers(array, array, tensor)
     return fitted.astype(ELEMENTS[tensor.element])
 

@@ -7,6 +7,7 @@ import os
 import re
 import unicodedata
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s FILE [FN ...] [name=value ...] -o OUT.so [--target T] [--name NAME] [-O0]"
+    parser.usage = (
+        "%(prog)s FILE [FN ...] [name=value ...] -o OUT.so [--target T] [--name NAME] [--indices I] [-O0]"
+    )
     parser.epilog = "example: kina build gpt2.kina forward L=12 -o gpt2.so --target x86-64-v3"
     parser.add_argument("file", metavar="FILE", help="a .kina or .kir file")
     parser.add_argument(
@@ -35,6 +38,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--name", type=_name, help="the C functions are kina_NAME_FN (default: FILE without its suffix)"
+    )
+    parser.add_argument(
+        "--indices",
+        choices=("i32", "i64"),
+        default="i32",
+        help="the type of sparse arguments' indices (default: i32)",
     )
     parser.add_argument(
         "-O0", dest="plain", action="store_true", help="compile through linalg, without fusion or tiling"
@@ -69,7 +78,7 @@ def execute(options: argparse.Namespace) -> int:
 
     names = [unicodedata.normalize("NFC", word) for word in options.words if "=" not in word]
     _, bindings = words.split([word for word in options.words if "=" in word])
-    jobs = _jobs(words.open_program(options.file), names, bindings, options.target)
+    jobs = _jobs(words.open_program(options.file), names, bindings, options.target, options.indices)
     name = options.name or identifier(Path(options.file).stem)
     image, header = build(jobs, LINALG if options.plain else TUNED, name)
     try:
@@ -84,11 +93,14 @@ def execute(options: argparse.Namespace) -> int:
     return 0
 
 
-def _jobs(program: Program, names: list[str], bindings: dict[str, str], target: str) -> list[Job]:
+def _jobs(
+    program: Program, names: list[str], bindings: dict[str, str], target: str, indices: str
+) -> list[Job]:
     """A binding applies to each function that has such a generic."""
     from kina.commands import choices, words
     from kina.generics import is_first_order, with_effects_handled
     from kina.pipeline import Job
+    from kina_types.core.types import DType
 
     functions = [words.choose(program, name) for name in dict.fromkeys(names)]
     if not functions:
@@ -107,5 +119,12 @@ def _jobs(program: Program, names: list[str], bindings: dict[str, str], target: 
     jobs = []
     for function in functions:
         own = {each.name: bindings[each.name] for each in function.generics if each.name in bindings}
-        jobs.append(Job(program, function.name, choices.specialisation(function, own), target))
+        jobs.append(
+            Job(
+                program,
+                function.name,
+                replace(choices.specialisation(function, own), indices=DType(indices)),
+                target,
+            )
+        )
     return jobs

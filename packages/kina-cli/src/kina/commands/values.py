@@ -101,7 +101,8 @@ def show(result: object, path: str = "") -> Iterator[str]:
 def _shown_sparse(result: Any, prefix: str) -> Iterator[str]:
     shape, indices, values = entries_of(result)
     count = len(values)
-    yield f"{prefix}{result.format} {list(shape)} with {count} stored {'entry' if count == 1 else 'entries'}\n"
+    noun = "entry" if count == 1 else "entries"
+    yield f"{prefix}{result.format} {list(shape)} with {count} stored {noun}\n"
     for place in (
         range(count) if count <= 2 * _EDGE_ENTRIES else (*range(_EDGE_ENTRIES), *range(-_EDGE_ENTRIES, 0))
     ):

@@ -12,18 +12,16 @@ import kina_runtime
 from kina.backends import Backend, signature_of
 from kina.caching import specialisation_key
 from kina.entry import Accepted, Entry
-from kina.errors import CompileError
 from kina.pipeline import Job
 from kina.program import Program
 from kina.sharded import planning
 from kina.sharded.meshes import mesh_of
 from kina.specialise import Call
-from kina_runtime.devices import simulation
+from kina_runtime.devices import simulation, sparse_parts
 from kina_runtime.devices.mesh import Layout, Mesh
 from kina_runtime.devices.shards import Shard, with_stand_ins
 from kina_runtime.elements import Array
-from kina_runtime.signature import Sparse, Tensor, Tree, children, with_axes
-from kina_syntax import Diagnostic
+from kina_runtime.signature import Signature, with_axes
 from kina_types.core import kir, refinements
 
 if TYPE_CHECKING:
@@ -90,17 +88,13 @@ class ShardedEntry(Entry):
         """Only the check: the plan waits for the sizes of a call that has passed it."""
         job = Job(self._program, self._function.name, call.specialisation)
         signature = with_axes(signature_of(job, call.given), call.axes)
-        if any(map(_holds_sparse, (signature.result, *(each.type for each in signature.parameters)))):
-            message = f"{job.name} has a mesh, so it cannot take or give a sparse tensor"
-            help_ = "pass it dense, and convert it inside with `sparse(x, FORMAT)`"
-            raise CompileError(
-                [Diagnostic("error", "K4510", message, job.program.place_of(job.name), help=help_)]
-            )
         key = specialisation_key(call.specialisation, ())
         self._jobs.setdefault(key, job)
-        return kina_runtime.Function(signature, partial(self._run, key), fresh=True)
+        return kina_runtime.Function(signature, partial(self._run, key, signature), fresh=True)
 
-    def _run(self, key: str, sizes: dict[str, int], arrays: list[Array]) -> Sequence[Array | Shard]:
+    def _run(
+        self, key: str, signature: Signature, sizes: dict[str, int], arrays: list[Array]
+    ) -> Sequence[Array | Shard]:
         job, world = self._jobs[key], self._world
         mesh = Mesh(self._mesh.generics, tuple(sizes[axis] for axis in self._mesh.generics))
 
@@ -113,8 +107,9 @@ class ShardedEntry(Entry):
         program = world.once_a_host(build) if world else build()
         if self._preparing:
             raise Accepted
-        arguments = list(zip(arrays, program.parameters, strict=True))
-        return (world or simulation).run(mesh, partial(program, mesh, sizes), arguments, program.results)
+        layouts, device = (program.parameters, program.results), partial(program, mesh, sizes)
+        runner, share = (world.run, world.share) if world else (simulation.run, dict)
+        return sparse_parts.run(signature, arrays, layouts, mesh, device, runner, share)
 
     def _plan(self, key: str, sizes: tuple[tuple[str, int], ...]) -> _DeviceProgram:
         partition = planning.plan(self._jobs[key], dict(sizes))
@@ -134,9 +129,3 @@ class ShardedEntry(Entry):
 
 def _layout(layout: refinements.Layout) -> Layout:
     return Layout(tuple(tuple(map(str, axes)) for axes in layout.splits), tuple(map(str, layout.partial)))
-
-
-def _holds_sparse(tree: Tree) -> bool:
-    if isinstance(tree, Tensor | Sparse):
-        return isinstance(tree, Sparse)
-    return any(_holds_sparse(child) for _, child in children(tree))

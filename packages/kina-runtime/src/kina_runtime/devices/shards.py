@@ -13,6 +13,7 @@ import numpy as np
 from kina_runtime import mapping
 from kina_runtime.devices.mesh import Layout, Mesh, Region
 from kina_runtime.elements import Array, element_of
+from kina_runtime.values import is_sparse
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def with_stand_ins(value: Any) -> Any:
         zeros = _Zeros(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
         zeros.shard = value
         return np.ndarray(value.shape, value.dtype, zeros)
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and not is_sparse(value):
         return {key: with_stand_ins(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(map(with_stand_ins, value))

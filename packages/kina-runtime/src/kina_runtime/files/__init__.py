@@ -1,4 +1,4 @@
-"""Reads and writes tensors as .npy, .npz, .safetensors and Matrix Market files. The suffix chooses the format."""
+"""Reads and writes .npy, .npz, .safetensors and Matrix Market files. The suffix chooses the format."""
 
 from __future__ import annotations
 

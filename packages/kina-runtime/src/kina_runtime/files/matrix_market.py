@@ -40,7 +40,7 @@ def read(file: IO[bytes], _: int) -> Any:
     if layout == "array":
         return found.reshape(rows, columns)
     if not count:
-        return scipy_arrays.make("coo", (rows, columns), [np.zeros(0, np.int32)] * 2, found)
+        found = scipy_arrays.make("coo", (rows, columns), [np.zeros(0, np.int32)] * 2, found)
     entries = checked(found)
     return scipy_arrays.untyped(scipy_arrays.make("coo", entries.shape, entries.indices, entries.values))
 

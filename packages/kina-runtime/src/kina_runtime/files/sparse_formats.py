@@ -1,4 +1,4 @@
-"""SciPy's sparse .npz, in which one tensor is several arrays. Inside a tree, their keys begin with its path."""
+"""SciPy's sparse .npz, in which one tensor is several arrays. In a tree, their keys begin with its path."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def checked(value: Any) -> scipy_arrays.Entries:
 
 
 def joined(arrays: dict[str, Array]) -> Any:
-    """The arrays of a .npz, with those of each sparse tensor as a SciPy array: itself, if it is all there is."""
+    """The arrays of a .npz, with those of each sparse tensor as a SciPy array. A lone one is bare."""
     found: dict[str, object] = dict(arrays)
     for key, array in arrays.items():
         prefix = key.removesuffix("format")

@@ -135,7 +135,7 @@ def _compressed(value: Any) -> Entries:
     if wrong.any():
         position = int(np.argmax(wrong))
         raise _Inconsistent(
-            f"`indptr` has {pos[position]} at position {position}; it must rise from 0 to {count} and never fall"
+            f"`indptr` has {pos[position]} at position {position}; it must go from 0 to {count}, not falling"
         )
     return unpack(levels, arrays_of(value))
 

@@ -103,7 +103,8 @@ class _Obligation:
         sizes = {name: size for name, size in point.items() if not name.startswith(INDEX)}
         entry = [point.get(index_name(axis), 0) for axis in range(len(self.shape))]
         spelled = ", ".join(f"{name} = {size}" for name, size in sizes.items())
-        note = f"{spelled and f'with {spelled}, '}the entry ({', '.join(map(str, entry))}) {finding}, and {label}"
+        opening = spelled and f"with {spelled}, "
+        note = f"{opening}the entry ({', '.join(map(str, entry))}) {finding}, and {label}"
         own = entry[-len(self.structure.indices) :] if len(self.structure.indices) > 2 else entry[-2:]
         letters = (letter + "'" * (letter in sizes) for letter in "ijklmnpqrstuvw")
         return Diagnostic(

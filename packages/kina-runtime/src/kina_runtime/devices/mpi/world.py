@@ -20,7 +20,7 @@ import numpy as np
 from mpi4py import MPI
 
 from kina_runtime.devices import launcher
-from kina_runtime.devices.collectives import Request, connected
+from kina_runtime.devices.collectives import Request, connected, moving_tensors
 from kina_runtime.devices.mesh import Layout, Mesh, Region, slabs
 from kina_runtime.devices.mpi import transfers
 from kina_runtime.devices.mpi.transfers import raw, wait
@@ -81,7 +81,8 @@ class World:
     def together(self, patience: float = float("inf")) -> Iterator[None]:
         """If the block raises on any rank, it raises on all."""
         try:
-            yield
+            with moving_tensors():
+                yield
         except Exception as error:
             if self._fail:
                 self._fail(error)
@@ -186,6 +187,11 @@ class World:
         return self._groups[mesh, axes]
 
     # Whole tensors.
+
+    def share(self, own: dict[int, _Result]) -> dict[int, _Result]:
+        """What every rank has, by rank."""
+        self._agree()
+        return dict(enumerate(self._all.allgather(own[self.rank])))
 
     def gather(self, shard: Shard) -> Array:
         array, device = shard.local, _Device(self, shard.mesh)
