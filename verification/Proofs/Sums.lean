@@ -15,6 +15,9 @@ theorem put_other {α} (p : Nat → α) {j k} (v) (h : j ≠ k) : put p k v j = 
 theorem put_comm {α} (p : Nat → α) {a b} (u v) (h : a ≠ b) : put (put p a u) b v = put (put p b v) a u := by
   funext j; simp only [put]; grind
 
+theorem put_put {α} (p : Nat → α) (k u v) : put (put p k u) k v = put p k v := by
+  funext j; simp only [put]; grind
+
 theorem Within.put {n' i} {k t : Nat} (h : Within n i) (ht : t < n' k) (hn : ∀ j, j ≠ k → n' j = n j) :
     Within n' (put i k t) := fun j => by
   by_cases e : j = k

@@ -76,4 +76,25 @@ def unflatten : List Nat → Nat → Position
 /-- From shape `s` to `s'`. -/
 def reshape (s s' : List Nat) (x : Tensor R) : Tensor R := fun i => x (unflatten s (flatten s' i))
 
+/-- `b + i * t`. Steps may be negative. -/
+def stride (b t : Nat → Int) (i : Position) : Position := fun k => (b k + i k * t k).toNat
+
+def slice (b t : Nat → Int) (x : Tensor R) : Tensor R := fun i => x (stride b t i)
+
+/-- End to end along axis `k`. Each part comes with its extent there. -/
+def concat (k : Nat) : List (Nat × Tensor R) → Tensor R
+  | [], _ => 0
+  | (n, x) :: parts, i => if i k < n then x i else concat k parts (put i k (i k - n))
+
+/-- How `Gather` finds one coordinate in its table: by an axis of the result, or in a tensor of indices. -/
+inductive Lookup where
+  | axis (k : Nat)
+  | indices (j : Position → Nat)
+
+def lookUp (a : List Lookup) (i : Position) : Position := fun k =>
+  match a[k]? with
+  | some (.axis k') => i k'
+  | some (.indices j) => j i
+  | none => 0
+
 end Kina.Indexed

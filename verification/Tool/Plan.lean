@@ -11,7 +11,8 @@ import Tool.NormalForm
 The answer is `(accepted (dim dim)*)`, `(rejected STRING)` or `(not-covered STRING)`.
 
 This reader is trusted. It reads `placed` and `like` as their operand, a `slice` of the device's own block as
-`localSlice`, and a `select` of zero on all but the first device as `mask`.
+`localSlice`, a `select` of zero on all but the first device as `mask`, and an all-reduce of a `reduce` that is not
+a sum as `combine`. A statement with no claim is left out, and nothing else may use its result.
 -/
 
 namespace Kina.Tool.Plan
@@ -58,7 +59,7 @@ def entry : Sexp → Reading (List Written × List Sexp)
     return (parameters ++ statements.flatten, (all "yield").flatten)
   | form => unknown form
 
-/-- Each label's definition and, unless it is only a part of a mask, its number. -/
+/-- Each label's definition and, unless it is only a part of a `mask` or a `combine`, its number. -/
 abbrev Labels := List (String × Written × Option Nat)
 
 def Labels.written (labels : Labels) (x : Sexp) : Option Written := (labels.lookup (spell x)).map (·.1)
@@ -95,6 +96,13 @@ def operation (labels : Labels) (w : Written) : Reading Sharding.Operation := do
   | [.atom "transpose", p, x] => return .transpose (← numbers p) (← value x)
   | [.atom "broadcast", a, x] => return .broadcast (← optionalAxes a) (← value x)
   | [.atom "reshape", x] => return .reshape (← value x)
+  | [.atom "slice", .list starts, .list steps, x] =>
+    return .slice (← starts.mapM readOpenDim) (← steps.mapM readOpenDim) (← value x)
+  | .atom "concat" :: k :: xs => return .concat (← readNat k) (← xs.mapM value)
+  | .atom "gather" :: a :: x :: indices =>
+    let (axes, indices) := (← optionalAxes a, ← indices.mapM value)
+    let lookups := axes.zipIdx.map fun (axis, k) => axis.elim (.inr (indices.getD ((axes.take k).count none) 0)) .inl
+    return .gather lookups (← value x)
   | form => unknown (.list form)
 
 /-- The original program, and the number that each value as written has in it. -/
@@ -164,6 +172,11 @@ def deviceOperation (grid : Grid) (labels : Labels) (w : Written) : Reading Devi
     | "reduce_scatter", "sum", [cut], [] => move x (reduceScatter group cut)
     | "all_gather", _, [], [joined] => move x (allGather group joined)
     | "all_to_all", _, [cut], [joined] => move x (allToAll group cut joined)
+    | "all_reduce", _, [], [] =>
+      let .reduce kind axes keepdims y ← (labels.written x).elim (unknown x) (operation labels)
+        | throw (.notCovered s!"an all-reduce by {combine} of what is not a reduction")
+      if kind = combine then return .combine group kind axes keepdims y
+      throw (.rejected s!"{w.label} combines parts of a {kind} by {combine}")
     | _, _, _, _ => throw (.notCovered s!"{kind} by {combine}")
   | [.atom "slice", .list starts, .list steps, x] => move x (← grid.ownBlock w starts steps)
   | [.atom "map", .atom "select", condition, x, otherwise] => move x (grid.mask labels condition otherwise)

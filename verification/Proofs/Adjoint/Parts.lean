@@ -22,17 +22,6 @@ theorem scatterAdd_adjoint {s s' place} (inside : ∀ i, Within (extent s') i �
   simp only [inner, total, scatterAdd, Lean.Grind.Semiring.left_distrib, sumOver_add]
   rw [sumOver_fibres List.nodup_range (fun i hi => box_iff.2 (inside i (box_iff.1 hi))) x t]
 
-/-- How `Gather` finds one coordinate in its table: by an axis of the result, or in a tensor of indices. -/
-inductive Lookup where
-  | axis (k : Nat)
-  | indices (j : Position → Nat)
-
-def lookUp (a : List Lookup) (i : Position) : Position := fun k =>
-  match a[k]? with
-  | some (.axis k') => i k'
-  | some (.indices j) => j i
-  | none => 0
-
 /-- The premise of T-Gather, that `s'` *looks up* `s`. -/
 def LooksUp (s' : List Nat) : List Lookup → List Nat → Prop
   | [], [] => True
@@ -54,11 +43,6 @@ theorem gather_adjoint {s s' a} (h : LooksUp s' a s) (x base t : Tensor R) :
 
 example := gather_adjoint (R := Int) (s := [3, 4]) (s' := [7, 4]) (a := [.indices (· 0 % 3), .axis 1])
   ⟨fun _ _ => Nat.mod_lt _ (by decide), rfl, trivial⟩
-
-/-- `b + i * t`. Steps may be negative. -/
-def stride (b t : Nat → Int) (i : Position) : Position := fun k => (b k + i k * t k).toNat
-
-def slice (b t : Nat → Int) (x : Tensor R) : Tensor R := fun i => x (stride b t i)
 
 /-- `x`, but `r[b + i * t] = y[i]`, where `y` has shape `s'`. -/
 noncomputable def update (s' : List Nat) (b t : Nat → Int) (x y : Tensor R) : Tensor R := fun j =>
@@ -107,19 +91,11 @@ theorem slice_adjoint {s s' b t} (h : SliceWithin s' s b t) (x base dy : Tensor 
 example := slice_adjoint (R := Int) (s := [5]) (s' := [3]) (b := put (fun _ => 0) 0 4) (t := fun _ => -2)
   (by rintro (_ | k) <;> simp [extent, put])
 
-/-- End to end along axis `k`. Each part comes with its extent there. -/
-def concat (k : Nat) : List (Nat × Tensor R) → Tensor R
-  | [], _ => 0
-  | (n, x) :: parts, i => if i k < n then x i else concat k parts (put i k (i k - n))
-
 /-- The sum, over the parts, of each one's product with its pullback: the slice of `t` that starts where it does. -/
 def innerParts (s : List Nat) (k : Nat) (t : Tensor R) (start : Nat) : List (Nat × Tensor R) → R
   | [] => 0
   | (n, x) :: parts =>
     inner (s.set k n) x (slice (put (fun _ => 0) k start) (fun _ => 1) t) + innerParts s k t (start + n) parts
-
-theorem put_put {α} (p : Nat → α) (k u v) : put (put p k u) k v = put p k v := by
-  funext j; simp only [put]; grind
 
 theorem total_set {s : List Nat} {k} (hk : k < s.length) (n) (x : Tensor R) :
     total (s.set k n) x

@@ -69,6 +69,10 @@ theorem distribute_holds {c} {P : List Nat} (distinct : P.Nodup) (free : ∀ a �
     rw [List.forall_mem_cons] at free
     exact (ih distinct.2 free.2).mask m free.1 distinct.1
 
+/-- `Primitives` asks nothing impossible. -/
+example : Combines (List.sum : List Int → Int) :=
+  ⟨Int.add_zero, fun parts => by induction parts <;> simp [*], fun h => by induction h <;> grind⟩
+
 /-! ## An example: `x @ w` with rows split over `data` and the contraction over `model` -/
 
 private def B : Dim := .var "B"

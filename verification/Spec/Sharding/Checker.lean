@@ -61,6 +61,8 @@ def Layout.hasAxis (X : Layout) (k : Nat) : Need := .rule (k < X.cuts.length) "t
 def Layout.free (X : Layout) (axes : List Nat) : Need :=
   .rule (axes.all fun a => X.cuts.all (a ∉ ·.over)) "a mesh axis is used twice"
 
+def Layout.unsplit (X : Layout) (k : Nat) : Need := .rule ((X.cut k).over = []) "this needs an axis whole"
+
 /-- The layout cuts a tensor of shape `s` into blocks of shape `b`. -/
 def Layout.fits (mesh : List Dim) (X : Layout) (s b : List Dim) : List Need :=
   sameDims s (X.cuts.map fun c => wholeDim mesh c.over c.block) ++ sameDims b (X.cuts.map (·.block))
@@ -114,8 +116,9 @@ def labelCuts (l l' : List Nat) (X Y : Layout) : List (Cut Dim) :=
 
 def Operation.operands : Operation → List Nat
   | .parameter _ | .source _ => []
-  | .map _ operands => operands
-  | .sum _ _ x | .reduce _ _ _ x | .transpose _ x | .broadcast _ x | .reshape x => [x]
+  | .map _ operands | .concat _ operands => operands
+  | .gather a x => x :: a.filterMap Sum.getRight?
+  | .sum _ _ x | .reduce _ _ _ x | .transpose _ x | .broadcast _ x | .reshape x | .slice _ _ x => [x]
   | .contract _ _ _ x y => [x, y]
 
 def Operation.rename (r : Nat → Nat) : Operation → Operation
@@ -128,6 +131,9 @@ def Operation.rename (r : Nat → Nat) : Operation → Operation
   | .transpose p x => .transpose p (r x)
   | .broadcast a x => .broadcast a (r x)
   | .reshape x => .reshape (r x)
+  | .slice b t x => .slice b t (r x)
+  | .concat k operands => .concat k (operands.map r)
+  | .gather a x => .gather (a.map (Sum.map id r)) (r x)
 
 def Step.layout (mesh : List Dim) (X : Layout) : Step → Layout
   | .allReduce a => { X with pending := X.pending.erase a }
@@ -200,14 +206,39 @@ def computeNeeds (v : Nat) (Y : Layout) : Operation → List Need
       .same (countDim (X.cuts.map (·.block))) (countDim (Y.cuts.map (·.block))) ::
       (sameDims ((digits X.cuts).map (·.2)) ((digits Y.cuts).map (·.2)) ++
         (plan.fits x ++ Y.fits plan.mesh (plan.wholeDims v) (plan.device.dims v)))
+  | .slice b t x =>
+    let X := plan.layout x
+    samePending X.pending Y.pending :: (plan.fits x ++
+      (List.range (max X.cuts.length Y.cuts.length)).flatMap fun k =>
+        if (X.cut k).over = [] then [Y.unsplit k]
+        else .rule (b.getD k (.lit 0) = .lit 0 ∧ t.getD k (.lit 1) = .lit 1) "this needs an axis whole" ::
+          sameCut (X.cut k) (Y.cut k))
+  | .concat k operands =>
+    Y.hasAxis k :: Y.unsplit k :: operands.flatMap fun x =>
+      let n := dimAt (plan.device.dims x) k
+      samePending (plan.layout x).pending Y.pending :: .same (dimAt (plan.wholeDims x) k) n ::
+        sameCuts (plan.layout x) (Y.set k ⟨[], n⟩)
+  | .gather a x =>
+    let X := plan.layout x
+    samePending X.pending Y.pending :: Y.free Y.pending :: .rule (X.cuts.length ≤ a.length) "the ranks differ" ::
+      (plan.fits x ++ a.zipIdx.flatMap fun
+        | (.inl l, k) => sameCut (X.cut k) (Y.cut l)
+        | (.inr j, k) => X.unsplit k :: samePending (plan.layout j).pending [] :: sameCuts (plan.layout j) Y)
+
+/-- The original makes this value by the same operation, of the originals of its operands. -/
+def mirrors (v : Nat) (op : Operation) : List Need :=
+  [.rule (op.operands.all fun u => u < v ∧ plan.origin u < plan.origin v) "a value is used before it is made",
+    .rule (plan.original.statements[plan.origin v]?.map (·.2) = some (op.rename plan.origin))
+      "the original has another operation here"]
 
 def statementNeeds (v : Nat) : List Need :=
   match plan.device.statements[v]? with
-  | some (_, .compute op) =>
-    .rule (op.operands.all fun u => u < v ∧ plan.origin u < plan.origin v) "a value is used before it is made" ::
-      .rule (plan.original.statements[plan.origin v]?.map (·.2) = some (op.rename plan.origin))
-        "the original has another operation here" ::
-      plan.computeNeeds v (plan.layout v) op
+  | some (_, .compute op) => plan.mirrors v op ++ plan.computeNeeds v (plan.layout v) op
+  | some (_, .combine group kind axes keepdims x) =>
+    plan.mirrors v (.reduce kind axes keepdims x) ++
+      .rule (kind ∈ combinable ∧ (plan.layout x).pending = [] ∧ (plan.layout v).pending = [])
+        "this reduction cannot be done in parts" ::
+      plan.reductionNeeds { plan.layout v with pending := group } axes keepdims x
   | some (_, .move steps x) =>
     .rule (x < v ∧ plan.origin x = plan.origin v) "this moves another value" ::
       (plan.fits x ++ moveNeeds plan.mesh (plan.layout x) (plan.layout v) steps)

@@ -24,6 +24,14 @@ inductive Elementwise where
   | other (name : String)
   deriving DecidableEq
 
+/-- A reduction that may be done in parts, in any order: the fold of a commutative monoid. -/
+structure Combines (f : List R → R) : Prop where
+  single : ∀ r, f [r] = r
+  parts : ∀ parts : List (List R), f (parts.map f) = f parts.flatten
+  order : ∀ {a b : List R}, a.Perm b → f a = f b
+
+def combinable : List String := ["prod", "max", "min", "any", "all"]
+
 /-- What a ring does not define. The theorems hold whatever these are. -/
 structure Primitives (R : Type) where
   function : String → List R → R
@@ -31,6 +39,8 @@ structure Primitives (R : Type) where
   source : String → Tensor R
   reciprocal : R → R
   truth : R → Bool
+  index : R → Nat
+  combines : ∀ kind ∈ combinable, Combines (reduction kind)
 
 def Elementwise.apply (I : Primitives R) : Elementwise → List R → R
   | .convert _, [a] => a
@@ -56,11 +66,19 @@ inductive Operation where
   | transpose (p : List Nat) (x : Nat)
   | broadcast (a : List (Option Nat)) (x : Nat)
   | reshape (x : Nat)
+  | slice (starts steps : List Dim) (x : Nat)
+  | concat (k : Nat) (operands : List Nat)
+  /-- For each axis of `x`, an axis of the result (left) or the value that has the indices (right). -/
+  | gather (a : List (Nat ⊕ Nat)) (x : Nat)
   deriving DecidableEq
 
+open Classical in
+/-- `x`, with 0 outside the extents `n`. No well-typed program reads there. -/
+noncomputable def bounded (n : Nat → Nat) (x : Tensor R) : Tensor R := fun i => if Within n i then x i else 0
+
 /-- The result, of shape `s`, given the shape and the value of everything before it. -/
-def Operation.apply (I : Primitives R) (arguments : Nat → Tensor R) (s : List Nat) (shape : Nat → List Nat)
-    (value : Nat → Tensor R) : Operation → Tensor R
+noncomputable def Operation.apply (I : Primitives R) (σ : Sizes) (arguments : Nat → Tensor R) (s : List Nat)
+    (shape : Nat → List Nat) (value : Nat → Tensor R) : Operation → Tensor R
   | .parameter place => arguments place
   | .source text => I.source text
   | .map f operands => fun i => f.apply I (operands.map (value · i))
@@ -72,6 +90,13 @@ def Operation.apply (I : Primitives R) (arguments : Nat → Tensor R) (s : List 
   | .transpose p x => Indexed.transpose p (value x)
   | .broadcast a x => Indexed.broadcast a (value x)
   | .reshape x => Indexed.reshape (shape x) s (value x)
+  | .slice b t x =>
+    Indexed.slice (fun k => (b.getD k (.lit 0)).eval σ) (fun k => (t.getD k (.lit 1)).eval σ)
+      (bounded (extent (shape x)) (value x))
+  | .concat k operands => Indexed.concat k (operands.map fun x => (extent (shape x) k, value x))
+  | .gather a x => fun i =>
+    bounded (extent (shape x)) (value x) <|
+      lookUp (a.map (Sum.elim .axis fun j => .indices fun i => I.index (value j i))) i
 
 /-- A tensor on each device. -/
 abbrev Shards (R : Type) := Position → Tensor R
@@ -112,6 +137,8 @@ def allToAll (group : List Nat) (cut joined : Nat) : List Step := allGather grou
 inductive DeviceOperation where
   | compute (op : Operation)
   | move (steps : List Step) (x : Nat)
+  /-- A `Reduce` other than a sum on each device, and then an all-reduce of the same kind over the group. -/
+  | combine (group : List Nat) (kind : String) (axes : List Nat) (keepdims : Bool) (x : Nat)
 
 structure Program (Op : Type) where
   /-- The shape of each value, and the operation that gives it. -/
@@ -123,19 +150,23 @@ def Program.dims {Op} (p : Program Op) (v : Nat) : List Dim := (p.statements[v]?
 def Program.shape {Op} (p : Program Op) (σ : Sizes) (v : Nat) : List Nat := (p.dims v).map (size σ)
 
 /-- Value `v` of a program on one device. A statement sees only the values before it. -/
-def run (I : Primitives R) (σ : Sizes) (p : Program Operation) (arguments : Nat → Tensor R) (v : Nat) :
-    Tensor R :=
+noncomputable def run (I : Primitives R) (σ : Sizes) (p : Program Operation) (arguments : Nat → Tensor R)
+    (v : Nat) : Tensor R :=
   match p.statements[v]? with
   | some (_, op) =>
-    op.apply I arguments (p.shape σ v) (p.shape σ) fun u => if u < v then run I σ p arguments u else fun _ => 0
+    op.apply I σ arguments (p.shape σ v) (p.shape σ) fun u => if u < v then run I σ p arguments u else fun _ => 0
   | none => fun _ => 0
 
-/-- Value `v` of a program on every device of the mesh `m`. Only a `move` reads another device. -/
-def runSharded (I : Primitives R) (σ : Sizes) (m : Nat → Nat) (p : Program DeviceOperation)
+/-- Value `v` of a program on every device of the mesh `m`. A `compute` reads no other device. -/
+noncomputable def runSharded (I : Primitives R) (σ : Sizes) (m : Nat → Nat) (p : Program DeviceOperation)
     (arguments : Nat → Shards R) (v : Nat) : Shards R :=
   let earlier (u : Nat) : Shards R := if u < v then runSharded I σ m p arguments u else fun _ _ => 0
+  let compute (op : Operation) : Shards R := fun d =>
+    op.apply I σ (arguments · d) (p.shape σ v) (p.shape σ) (earlier · d)
   match p.statements[v]? with
-  | some (_, .compute op) => fun d => op.apply I (arguments · d) (p.shape σ v) (p.shape σ) (earlier · d)
+  | some (_, .compute op) => compute op
+  | some (_, .combine group kind axes keepdims x) => fun d i =>
+    foldOver (I.reduction kind) m group (compute (.reduce kind axes keepdims x) · i) d
   | some (_, .move steps x) => applySteps m (extent (p.shape σ x)) (earlier x) steps
   | none => fun _ _ => 0
 
