@@ -71,7 +71,9 @@ def test_every_item_of_a_list_and_every_axis_of_a_pack_is_laid_out():
 def test_a_pattern_is_that_of_the_first_tensor_to_name_it():
     program = Program("""
         struct Graph[N, Z: Pattern] { edges: f32[N, N] is csr(Z), weights: f32[N, N] is csr(Z) }
-        fn main[N, Z: Pattern](g: Graph[N, Z], b: f32[N, N] is csr(Z)) -> f32[N, N] is csr(Z) { g.weights * b }""")
+        fn main[N, Z: Pattern](g: Graph[N, Z], b: f32[N, N] is csr(Z)) -> f32[N, N] is csr(Z) {
+          g.weights * b
+        }""")
     first, *others = program.statements(ops.Stored)
     assert [each.operands[1:] for each in others] == [first.results] * 3
 
@@ -131,7 +133,9 @@ def test_the_gradient_of_a_recursion_on_a_mesh():
         fn power[M: Mesh(data), N](x: f32[N @ M.data], n: i64) -> f32[N] where N % M.data == 0 {
           if n > 1 { x * power(x, n - 1) } else { x }
         }
-        fn main[M: Mesh(model, data), N](x: f32[N]) where N % M.data == 0 { grad(fn(t) { sum(power(t, 3)) })(x) }""")
+        fn main[M: Mesh(model, data), N](x: f32[N]) where N % M.data == 0 {
+          grad(fn(t) { sum(power(t, 3)) })(x)
+        }""")
     assert program([1, 2], **MESH) == [3, 12]
 
 
@@ -199,7 +203,9 @@ def test_a_pullback_that_is_passed_into_a_recursion():
         fn repeat[N](f: fn(f64[N, N]) -> f64[N, N], x: f64[N, N], n: i64) -> f64[N, N] {
           if n > 0 { repeat(f, f(x), n - 1) } else { x }
         }
-        fn main[N, K](a: f64[N, N], w: f64[N, N]) { repeat(vjp(fn(t) { keep(t, window(K)) * 2.0 }, a).1, w, 2) }""")
+        fn main[N, K](a: f64[N, N], w: f64[N, N]) {
+          repeat(vjp(fn(t) { keep(t, window(K)) * 2.0 }, a).1, w, 2)
+        }""")
     np.testing.assert_allclose(program(A, W, K=2), 4 * np.triu(np.tril(W), -1))
 
 
@@ -219,7 +225,9 @@ def test_a_structure_that_differs_between_examples():
 
 def test_gradients_of_each_example_by_a_shared_structured_tensor():
     program = Program("""
-        fn main[B, N](a: f64[N, N] is lower, ws: f64[B, N, N]) { vmap(fn(w) { grad(fn(t) { sum(w * t) })(a) })(ws) }""")
+        fn main[B, N](a: f64[N, N] is lower, ws: f64[B, N, N]) {
+          vmap(fn(w) { grad(fn(t) { sum(w * t) })(a) })(ws)
+        }""")
     np.testing.assert_allclose(program(np.tril(A), [A, W]), np.tril([A, W]))
 
 
@@ -235,7 +243,9 @@ def test_examples_with_sparse_tensors_of_their_own_are_a_loop():
 )
 def test_the_layout_of_an_example_does_not_gather_the_batch(batch, expected):
     program = Program(f"""
-        fn main[M: Mesh(data, model), B, D](xs: f32[{batch}]) where B % M.data == 0, D % M.data == 0, D % M.model == 0 {{
+        fn main[M: Mesh(data, model), B, D](xs: f32[{batch}])
+          where B % M.data == 0, D % M.data == 0, D % M.model == 0
+        {{
           vmap(fn(x: f32[D @ M.model]) {{ sin(x) }})(xs)
         }}""")
     assert layouts(program) == expected
@@ -244,7 +254,8 @@ def test_the_layout_of_an_example_does_not_gather_the_batch(batch, expected):
 def test_a_long_list_of_sharded_layers_under_a_bound_is_still_one_loop():
     layers = "; ".join(["y = tanh(y @ w) * sin(y)"] * 12)
     text = f"""
-        fn main[M: Mesh(model), D, L](x: f32[D], ws: List[f32[D, D] %s, L]) where D %% M.model == 0 with Comm[M.model] {{
+        fn main[M: Mesh(model), D, L](x: f32[D], ws: List[f32[D, D] %s, L])
+          where D %% M.model == 0 with Comm[M.model] {{
           var y = x
           for w in ws {{ {layers} }}
           y

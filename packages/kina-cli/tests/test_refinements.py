@@ -67,14 +67,19 @@ def test_a_program_without_refinements_imports_no_pass_of_theirs():
     assert python("-c", script, ROOT / "examples" / "gpt2.kina").communicate()[0] == "[]\n"
 
 
-STRUCTS = "struct Dense[I, O] { weight: f32[I, O], bias: f32[O] }\nstruct Net[D, L] { layers: List[Dense[D, D], L] }\n"
+STRUCTS = """
+struct Dense[I, O] { weight: f32[I, O], bias: f32[O] }
+struct Net[D, L] { layers: List[Dense[D, D], L] }
+"""
 
 
 @pytest.mark.parametrize(
     "signature",
     [
-        "fn f[M: Mesh(a, b), B](x: f32[B @ M.a, 2] is partial(M.b)) -> f32[B, 2] is replicated where B % M.a == 0",
-        "fn f[M: Mesh(a, b), N](x: f32[(N + 1) @ (M.b, M.a)]) -> f32[N + 1] where M.a * M.b >= 1, (N + 1) % (M.a * M.b) == 0",
+        "fn f[M: Mesh(a, b), B](x: f32[B @ M.a, 2] is partial(M.b))"
+        " -> f32[B, 2] is replicated where B % M.a == 0",
+        "fn f[M: Mesh(a, b), N](x: f32[(N + 1) @ (M.b, M.a)]) -> f32[N + 1]"
+        " where M.a * M.b >= 1, (N + 1) % (M.a * M.b) == 0",
         "fn f[N, Z: Pattern](x: f32[N, N] is bsr(2, 2, Z) and lower) -> f32[N, N] is bsr(2, 2, Z)",
         "fn f[N](x: (f32, List[f32[N, N] is banded(1, N), 2])) -> (f32, List[f32[N, N], 2])",
         "fn f[M: Mesh(a), P: Tree](x: P is replicated) -> P",

@@ -95,7 +95,7 @@ class Evaluator:
         if opening := self._givens(function):
             yield from self.statements(opening, replace(environment, site=environment.site or call))
             body = replace(body, statements=body.statements[len(opening) :])
-        allowance = self._context.mesh and allowance_of(function, environment.substitution)
+        allowance = allowance_of(function, environment.substitution) if self._context.mesh else None
         return (yield from bounded(allowance, self.block(body, environment)))
 
     def statements(

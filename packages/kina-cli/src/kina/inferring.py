@@ -1,4 +1,4 @@
-"""Finds a function's faults of sharding and sparsity before any call, at a specialisation that stands for all.
+"""Finds a function's faults of sharding and sparsity before any call, at one specialisation.
 
 Sizes stay symbolic. A call runs the same passes at its own ranks, element types and lengths.
 """

@@ -35,6 +35,7 @@ from kina_types.checker.terms import (
     DISCARDED,
     FAILED,
     Declared,
+    Dimension,
     Expected,
     ListOf,
     Literal,
@@ -309,6 +310,11 @@ def combine(scope: Scope, operator: ast.BinaryOperator, left: Operand, right: as
     if operator in ("and", "or"):
         function: ops.Elementwise = "and" if operator == "and" else "or"
         return conditions.connective(scope, function, left, lambda inner: operand(inner, right))
+    if operator in ("+", "-") and isinstance(left.term, Dimension) and meshes.is_written_split(scope, right):
+        help = (
+            f"put the sum in parentheses: `({left.code} {operator} {right.span.text.replace(' @', ') @', 1)}`"
+        )
+        scope.refuse(Code.LAYOUT, f"`@` binds more tightly than `{operator}`", help=help)
     pair = _sound([left, maybe(scope, right)])
     if operator == "@":
         is_split = meshes.is_split(*(each.term for each in pair))

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial, reduce
+from itertools import count
 
 from kina_smt import Dim
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import Scope
-from kina_types.checker.terms import Mark
+from kina_types.checker.terms import Contract, Expected, Mark, TypeName, shape_of
 from kina_types.core import ops
 from kina_types.core.annotations import Path, paths_under, steps_into, substituted
+from kina_types.core.display import show
 from kina_types.core.ir import Value
 from kina_types.core.refinements import Layout
 from kina_types.core.substitute import Substitution
-from kina_types.core.types import StructType, TensorType, Type
+from kina_types.core.subtyping import same_shape
+from kina_types.core.types import FunctionType, StructType, TensorType, TupleType, Type
 
 # The order in which one tensor is given its annotations.
-_ORDER = (ops.Stored, ops.Structured, ops.Placed)
+_ORDER = (ops.Stored, ops.Structured, ops.Placed, Contract)
 
 
 def under(step: int | None, marks: Iterable[Mark]) -> tuple[Mark, ...]:
@@ -25,8 +29,17 @@ def under(step: int | None, marks: Iterable[Mark]) -> tuple[Mark, ...]:
     return tuple(replace(mark, path=(step, *mark.path)) for mark in marks)
 
 
+def of_parts(parts: Iterable[Iterable[Mark]]) -> tuple[Mark, ...]:
+    """The marks of a tuple or a struct, from those of each part."""
+    return tuple(mark for place, part in enumerate(parts) for mark in under(place, part))
+
+
 def within(step: int | None, marks: Iterable[Mark]) -> tuple[Mark, ...]:
     return tuple(replace(mark, path=mark.path[1:]) for mark in marks if mark.path[:1] == (step,))
+
+
+def is_contract(mark: Mark) -> bool:
+    return isinstance(mark.annotation, Contract)
 
 
 def merged(*groups: Iterable[Mark]) -> tuple[Mark, ...]:
@@ -39,7 +52,12 @@ def merged(*groups: Iterable[Mark]) -> tuple[Mark, ...]:
 
 
 def sized(marks: Iterable[Mark], sizes: Substitution) -> tuple[Mark, ...]:
-    return tuple(replace(mark, annotation=substituted(mark.annotation, sizes)) for mark in marks)
+    def one(annotation: ops.Annotation | Contract) -> ops.Annotation | Contract:
+        if isinstance(annotation, Contract):
+            return Contract(sized(annotation.marks, sizes))
+        return substituted(annotation, sizes)
+
+    return tuple(replace(mark, annotation=one(mark.annotation)) for mark in marks)
 
 
 def instantiated(
@@ -49,12 +67,17 @@ def instantiated(
     for mark in marks:
         annotation, pattern = mark.annotation, patterns.get(mark.pattern or "")
         ((_, leaf),) = paths_under(generic, mark.path)
-        if isinstance(leaf, TensorType):
+        if isinstance(annotation, Contract):
+            assert isinstance(leaf, FunctionType)
+            call = TupleType((*leaf.parameters, leaf.result))
+            inner = instantiated(annotation.marks, call, substitution, patterns)
+            yield replace(mark, annotation=Contract(tuple(inner)))
+        elif isinstance(leaf, TensorType):
             yield Mark(mark.path, substituted(annotation, substitution, leaf), mark.span, pattern)
-            continue
-        # A `Tree` generic has become any number of leaves, of any ranks.
-        for path, _ in paths_under(substitution.type(leaf)):
-            yield Mark((*mark.path, *path), substituted(annotation, substitution), mark.span)
+        else:
+            # A `Tree` generic has become any number of leaves, of any ranks.
+            for path, _ in paths_under(substitution.type(leaf)):
+                yield Mark((*mark.path, *path), substituted(annotation, substitution), mark.span)
 
 
 def inherent(scope: Scope, type_: Type, path: Path = ()) -> tuple[Mark, ...]:
@@ -69,7 +92,8 @@ def inherent(scope: Scope, type_: Type, path: Path = ()) -> tuple[Mark, ...]:
         # Each value of the struct has patterns of its own, which those in a list cannot be asked for.
         patterns = {name: f"{path}{name}" for name in signature.patterns if None not in path}
         found.append(tuple(instantiated(signature.marks, signature.result, substitution, patterns)))
-    return merged(*found)
+    # The functions in a list were guarded when their structs were built.
+    return merged(mark for group in found for mark in group if None not in mark.path or not is_contract(mark))
 
 
 def apply(scope: Scope, value: Value, marks: Iterable[Mark]) -> Value:
@@ -85,16 +109,23 @@ def assume(scope: Scope, parameters: Sequence[Value], marks: Sequence[Iterable[M
 def _apply(
     scope: Scope, values: Sequence[Value], marks: Sequence[Iterable[Mark]], given: bool
 ) -> list[Value]:
+    def order(entry: tuple[int, Mark]) -> tuple[int, bool]:
+        # A list may be empty, so a pattern is taken from a tensor outside all lists.
+        return _ORDER.index(type(entry[1].annotation)), None in entry[1].path
+
     values, shared = list(values), scope.frame.patterns
     own: dict[tuple[int, str], Value] = {}
-    placed = [(place, mark) for place, group in enumerate(marks) for mark in group]
-    # A list may be empty, so a pattern is taken from a tensor outside all lists.
     for place, mark in sorted(
-        placed, key=lambda each: (_ORDER.index(type(each[1].annotation)), None in each[1].path)
+        ((place, mark) for place, group in enumerate(marks) for mark in group), key=order
     ):
         here, name, value = scope.at(mark.span) if given else scope, mark.pattern, values[place]
+        if isinstance(mark.annotation, Contract):
+            values[place] = _guarded(scope, value, mark.path, mark.annotation)
+            continue
         pattern = None if name is None else shared.get(name) or own.get((place, name))
-        if name in shared and pattern is None and (not given or None in mark.path):
+        if pattern is not None:
+            scope.attempt(partial(_fit, scope.at(mark.span), value.type, mark, pattern))
+        elif name in shared and (not given or None in mark.path):
             title = f"no parameter of {scope.frame.name} says what the pattern {name} is"
             help = f"give a parameter that is not in a list the type `... is csr({name})`"
             scope.at(mark.span).report("error", Code.PATTERN, title, help=help)
@@ -103,17 +134,56 @@ def _apply(
         if name is None or pattern is not None or None in mark.path:
             continue
         if name not in shared:
-            own[place, name] = _leaf(here, value, mark.path)
+            own[place, name] = reduce(partial(_part, here), mark.path, value)
         elif given:
-            shared[name] = _leaf(here, value, mark.path)
+            shared[name] = reduce(partial(_part, here), mark.path, value)
     return values
 
 
-def _leaf(scope: Scope, value: Value, path: Path) -> Value:
-    for step in path:
-        assert step is not None
-        value = scope.emit(ops.Part(Dim.of(step)), [value], dict(steps_into(value.type))[step])
-    return value
+def _part(scope: Scope, whole: Value, step: int | None) -> Value:
+    assert step is not None
+    return scope.emit(ops.Part(Dim.of(step)), [whole], dict(steps_into(whole.type))[step])
+
+
+def _fit(scope: Scope, whole: Type, mark: Mark, pattern: Value) -> None:
+    ((_, leaf),) = paths_under(whole, mark.path)
+    assert isinstance(leaf, TensorType)
+    title = f"{show(leaf)} cannot have the pattern of a {show(pattern.type)}"
+    conditions = same_shape(leaf.shape, shape_of(pattern))
+    if conditions is None:
+        scope.refuse(Code.PATTERN, title)
+    for condition in conditions:
+        scope.demand(condition, Code.PATTERN, title)
+
+
+def _guarded(scope: Scope, whole: Value, path: Path, contract: Contract) -> Value:
+    """The whole, with the function at `path` inside one that marks the arguments and the result of each call."""
+    if path:
+        assert path[0] is not None
+        part = _guarded(scope, _part(scope, whole, path[0]), path[1:], contract)
+        return scope.emit(ops.WithPart(Dim.of(path[0])), [whole, part], whole.type, whole.name)
+    assert isinstance(whole.type, FunctionType)
+    inner, parameters = scope.nested(), [Value("", type_) for type_ in whole.type.parameters]
+
+    def marked(value: Value, place: int) -> Value:
+        for mark in within(place, contract.marks):
+            value = apply(inner.at(mark.span), value, [mark])
+        return value
+
+    result = inner.emit(ops.Apply(), [whole, *map(marked, parameters, count())], whole.type.result)
+    body = inner.finish([marked(result, len(parameters))], parameters)
+    return scope.emit(ops.Lambda(body), (), whole.type, whole.name)
+
+
+def _flattened(marks: Iterable[Mark]) -> Iterator[Mark]:
+    for mark in marks:
+        yield from _flattened(mark.annotation.marks) if isinstance(mark.annotation, Contract) else [mark]
+
+
+def written_in(scope: Scope, type_: TypeName | Expected) -> tuple[Mark, ...]:
+    """The marks of a type that do not come with the structs in it."""
+    implied = inherent(scope, type_.type)
+    return tuple(mark for mark in type_.marks if mark not in implied)
 
 
 def layout_of(marks: Iterable[Mark], path: Path) -> Layout | None:
@@ -123,7 +193,7 @@ def layout_of(marks: Iterable[Mark], path: Path) -> Layout | None:
 
 def refuse_any(scope: Scope, marks: Sequence[Mark], place: str) -> None:
     """For a place where no statement could check them."""
-    for mark in marks:
+    for mark in _flattened(marks):
         is_layout = isinstance(mark.annotation, ops.Placed)
         code = Code.LAYOUT_MISPLACED if is_layout else Code.SPARSITY_MISPLACED
         title = f"{'a layout' if is_layout else 'a format or a structure'} cannot stand in {place}"

@@ -82,6 +82,17 @@ def is_split(left: Term, right: Term) -> bool:
     return isinstance(left, Dimension) and isinstance(right, Dimension | TupleOf | MeshOf)
 
 
+def is_written_split(scope: Scope, node: ast.Expr) -> bool:
+    """Whether the text is `n @ M.axis`, or has a tuple there."""
+    match node:
+        case ast.Binary(
+            "@", _, ast.Attribute(_, ast.Name(name)) | ast.Tuple([ast.Attribute(_, ast.Name(name)), *_])
+        ):
+            return isinstance(scope.names.get(name), MeshOf)
+        case _:
+            return False
+
+
 def split(scope: Scope, left: Operand, right: Operand) -> Split:
     """`B @ M.data`."""
     found = Split(integers.natural(scope, left), axes(scope, [right]))

@@ -94,8 +94,7 @@ def read(scope: Scope, item: Item) -> None:
     if isinstance(node, ast.Struct):
         fields = tuple((parameter.name, parameter.type) for parameter in parameters)
         result = StructType(item.name, tuple(map(own_argument, generics)), fields)
-        written_marks = (each.marks for each in types.values() if each)
-        own = tuple(mark for place, each in enumerate(written_marks) for mark in marks.under(place, each))
+        own = marks.of_parts(marks.written_in(scope, each) for each in types.values() if each)
     if result:
         scope.limit_size(result)
     generics = [
@@ -127,8 +126,7 @@ def _plain_operation(scope: Scope, types: Iterable[TypeName | Expected | None]) 
     if scope.frame.mesh or scope.frame.patterns:
         scope.refuse(Code.KIND, f"a mesh or a pattern cannot stand in {place}")
     for each in filter(None, types):
-        inherent = marks.inherent(scope, each.type)
-        marks.refuse_any(scope, [mark for mark in each.marks if mark not in inherent], place)
+        marks.refuse_any(scope, marks.written_in(scope, each), place)
     return True
 
 
@@ -145,7 +143,7 @@ class _SignatureReader:
         return result
 
     def generics(self, written: Sequence[ast.Generic]) -> list[Generic]:
-        generics = []
+        generics: list[Generic] = []
         for node in written:
             if meshes.is_kind(node.kind):
                 self._scope.names[node.name] = FAILED

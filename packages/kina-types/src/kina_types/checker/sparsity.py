@@ -84,7 +84,8 @@ def read(scope: Scope, item: Item) -> None:
     code = Code.FORMAT if isinstance(node, ast.Format) else Code.STRUCTURE
     indices = [index.name for index in node.indices]
     names = [*(generic.name for generic in node.generics), *indices]
-    for each in (*node.generics, *node.indices):
+    declared: list[ast.Generic | ast.Name] = [*node.generics, *node.indices]
+    for each in declared:
         if names.count(each.name) > 1:
             scope.at(each.span).refuse(Code.DUPLICATE, f"`{each.name}` is declared twice")
         if isinstance(each, ast.Generic) and (each.variadic or each.kind or each.default):

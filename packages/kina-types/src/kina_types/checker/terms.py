@@ -99,9 +99,16 @@ class Mark:
     """What a written type says of the leaf at `path`. `pattern` is the Z of `csr(Z)`."""
 
     path: Path
-    annotation: ops.Annotation
+    annotation: ops.Annotation | Contract
     span: Span = field(compare=False)
     pattern: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Contract:
+    """What a function type says of each call, as the marks of a tuple of its parameters and then its result."""
+
+    marks: tuple[Mark, ...]
 
 
 @dataclass(frozen=True, slots=True)

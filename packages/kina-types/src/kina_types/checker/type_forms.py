@@ -22,6 +22,7 @@ from kina_types.checker.builtins import table
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import Scope
 from kina_types.checker.terms import (
+    Contract,
     Declared,
     Dimension,
     Expected,
@@ -107,9 +108,11 @@ def function_type(scope: Scope, node: ast.FunctionType) -> TypeName:
     for part in run_time_names(node).values():
         title = "a function type cannot have a run-time dimension"
         scope.at(part.span).refuse(Code.MISPLACED, title, help="only the result of a declared function can")
-    *parameters, result = expressions.operands(scope, (*node.parameters, node.result))
-    types = tuple(as_type(scope, each, "a function type") for each in (*parameters, result))
-    return TypeName(FunctionType(types[:-1], types[-1], effects.bound(scope, node.effects)))
+    parts = [as_refined(scope, each) for each in expressions.operands(scope, (*node.parameters, node.result))]
+    *parameters, result = (part.type for part in parts)
+    type_ = FunctionType(tuple(parameters), result, effects.bound(scope, node.effects))
+    contract = Contract(marks.of_parts(part.marks for part in parts))
+    return TypeName(type_, (Mark((), contract, node.span),) if contract.marks else ())
 
 
 def is_former(term: Term) -> bool:
@@ -128,9 +131,9 @@ def unhidden(operand: Operand) -> Operand:
     return operand
 
 
-def as_type(scope: Scope, operand: Operand, place: str = "an argument of a type or a call") -> Type:
+def as_type(scope: Scope, operand: Operand) -> Type:
     found = as_refined(scope, operand)
-    marks.refuse_any(scope.at(operand.span), found.marks, place)
+    marks.refuse_any(scope.at(operand.span), found.marks, "an argument of a type or a call")
     return found.type
 
 
@@ -141,8 +144,9 @@ def as_refined(scope: Scope, operand: Operand) -> TypeName:
         return term
     if isinstance(term, TupleOf):
         items = [as_refined(scope, item) for item in shapes.items(operand)]
-        inner = (mark for place, item in enumerate(items) for mark in marks.under(place, item.marks))
-        return TypeName(TupleType(tuple(item.type for item in items)), tuple(inner))
+        return TypeName(
+            TupleType(tuple(item.type for item in items)), marks.of_parts(item.marks for item in items)
+        )
     if is_former(term):
         return applied(scope, operand, [])
     scope.refuse(Code.BAD_TYPE, "this is not a type", operand.label)
@@ -164,6 +168,7 @@ def applied(scope: Scope, former: Operand, arguments: Sequence[Operand]) -> Type
             return _tensor(scope, element, shapes.items(axes))
         case (Marker.LIST, [item, length]):
             inner = as_refined(scope, item)
+            marks.refuse_any(scope, list(filter(marks.is_contract, inner.marks)), "a list of functions")
             type_ = ListType(inner.type, integers.natural(scope, length, "a length"))
             return TypeName(type_, marks.under(None, inner.marks))
         case (Declared(item), _):

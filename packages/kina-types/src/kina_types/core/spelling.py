@@ -79,7 +79,7 @@ def laid_out(type_: Type, layouts: Mapping[str, Layout]) -> str:
 
 
 def refined(type_: Type, annotations: Sequence[ops.Annotated], found: Collection[str] = ()) -> str:
-    """A type, with annotations whose paths lead to its leaves. A later layout or format replaces an earlier."""
+    """A type, with annotations whose paths lead to its leaves. The last layout or format counts."""
     on: dict[Path, list[ops.Annotation]] = {}
     for path, annotation in ((each.path, each.annotation) for each in annotations):
         if annotation != ops.Placed(None):
