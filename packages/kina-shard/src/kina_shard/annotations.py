@@ -46,10 +46,8 @@ def spread_of(layout: Layout, statement: Statement, context: Context) -> Spread:
     spread = Spread(splits, tuple(sorted(map(axis, layout.partial))))
     for extent, axes in zip(type_.dims, splits, strict=True):
         if not context.even(extent, axes):
-            title = f"the split of {spell(type_, context.grid.layout(spread))} is not known to be even"
             help = f"add `where {divides(context.grid.devices(axes), extent)}`"
-            span = statement.span or NOWHERE
-            raise errors.ShardingError([Diagnostic("error", errors.UNEVEN, title, span, help=help)])
+            raise uneven(type_, context.grid.layout(spread), statement.span, help)
     return spread
 
 
@@ -84,3 +82,10 @@ def no_axis(dim: Dim, span: Span | None) -> errors.ShardingError:
     title = f"{dim} is not the same axis of the entry point's mesh in every call"
     help = "give a recursive function its caller's mesh, with the same axes"
     return errors.ShardingError([Diagnostic("error", errors.NO_AXIS, title, span or NOWHERE, help=help)])
+
+
+def uneven(
+    type_: TensorType, layout: Layout, span: Span | None, help: str | None = None
+) -> errors.ShardingError:
+    title = f"this value cannot be shown to divide into {spell(type_, layout)}"
+    return errors.ShardingError([Diagnostic("error", errors.UNEVEN, title, span or NOWHERE, help=help)])

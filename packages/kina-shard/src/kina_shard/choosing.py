@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from itertools import product
 from math import inf
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,7 +28,22 @@ _MOST_JOINT = 1500
 _STORED = FORBIDDEN * 1e-3
 
 
-def spread_at(site: Site, choice: Choice, end: End) -> Spread:
+# A node, and a label of its notation.
+_Label: TypeAlias = tuple[int, int]
+
+
+class Reach(NamedTuple):
+    """For each mesh axis, the labels of a node that an annotated split comes to.
+
+    It is `asked` of those that it comes to by going only forward or only backward, and is `near` those that
+    it comes to by any way. Work is worth communicating for only where a split is asked.
+    """
+
+    asked: tuple[frozenset[int], ...]
+    near: tuple[frozenset[int], ...]
+
+
+def _spread_at(site: Site, choice: Choice, end: End) -> Spread:
     spreads = site.spreads(choice)
     assert spreads is not None
     return spreads[end.slot].summed() if end.summed else spreads[end.slot]
@@ -47,7 +63,7 @@ class Chooser:
 
     def __init__(self, network: Network, axes: Axes) -> None:
         self._network, self._axes = network, axes
-        self._asked = _asked(network, axes)
+        self._reach = _reach(network, axes)
         self._domains: dict[tuple[Site, Choice, Axes], _Domain] = {}
         self._tables: dict[Hashable, Table] = {}
 
@@ -87,8 +103,8 @@ class Chooser:
             domains.append(self._domains[key])
         sizes = [len(domain.choices) for domain in domains]
         alone = [
-            weight * self._own(domain, asked, rent)
-            for domain, asked, weight in zip(domains, self._asked, network.weights, strict=True)
+            weight * self._own(domain, reach, rent)
+            for domain, reach, weight in zip(domains, self._reach, network.weights, strict=True)
         ]
         pairs: dict[tuple[int, ...], Table] = {}
         for link, weight in network.links.items():
@@ -109,18 +125,23 @@ class Chooser:
         cost += sum(table[picked[a], picked[b]] for (a, b), table in pairs.items())
         return float(cost), [domain.choices[value] for domain, value in zip(domains, picked, strict=True)]
 
-    def _own(self, domain: _Domain, asked: tuple[frozenset[int], ...], rent: float) -> Table:
-        key = (domain, asked, rent)
+    def _own(self, domain: _Domain, reach: Reach, rent: float) -> Table:
+        key, site = (domain, reach, rent), domain.site
         if key not in self._tables:
-            self._tables[key] = np.array([domain.site.cost(choice, asked, rent) for choice in domain.choices])
+            self._tables[key] = np.array(
+                [
+                    site.cost(choice, reach.asked, rent) + site.nudge(choice, reach.near)
+                    for choice in domain.choices
+                ]
+            )
         return self._tables[key]
 
     def _between(self, link: Link, source: _Domain, target: _Domain) -> Table:
         key = (source, target, link.source[1:], link.target[1:], link.router, link.stored)
         table = self._tables.get(key)
         if table is None:
-            before = [spread_at(source.site, choice, link.source) for choice in source.choices]
-            after = [spread_at(target.site, choice, link.target) for choice in target.choices]
+            before = [_spread_at(source.site, choice, link.source) for choice in source.choices]
+            after = [_spread_at(target.site, choice, link.target) for choice in target.choices]
             extra = _STORED if link.stored else 0.0
             costs = [[0.0 if a == b else link.router.route(a, b)[0] + extra for b in after] for a in before]
             table = self._tables[key] = np.array(costs)
@@ -129,26 +150,38 @@ class Chooser:
         return table
 
 
-def _asked(network: Network, axes: Axes) -> list[tuple[frozenset[int], ...]]:
-    """For each node and mesh axis, the labels that an annotation reaches, forward or backward."""
+def _reach(network: Network, axes: Axes) -> list[Reach]:
+    """Follows each annotated split along the links, for as long as it stays the same index."""
     sites = network.sites
-    neighbours: defaultdict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
-    pending: list[tuple[int, int, int]] = []
+    # Downstream and upstream: the labels next to each label, and those next to an annotation.
+    neighbours: list[defaultdict[_Label, list[_Label]]] = [defaultdict(list), defaultdict(list)]
+    seeds: list[list[tuple[_Label, int]]] = [[], []]
     for link in network.links:
-        for here, there in ((link.source, link.target), (link.target, link.source)):
+        for way, (here, there) in enumerate(((link.source, link.target), (link.target, link.source))):
             if sites[there.node].fixed is not None:
                 continue
             fixed = sites[here.node].fixed
             labels = zip(sites[here.node].slots[here.slot], sites[there.node].slots[there.slot], strict=True)
             for position, (own, label) in enumerate(labels):
                 if label is not None and fixed is not None:
-                    pending += [(there.node, label, axis) for axis in fixed.splits[position]]
+                    seeds[way] += [((there.node, label), axis) for axis in fixed.splits[position]]
                 elif label is not None and own is not None:
-                    neighbours[here.node, own].append((there.node, label))
-    reached: list[list[set[int]]] = [[set() for _ in axes] for _ in sites]
-    while pending:
-        node, label, axis = pending.pop()
-        if label not in reached[node][axis]:
-            reached[node][axis].add(label)
-            pending += [(*other, axis) for other in neighbours[node, label]]
-    return [tuple(map(frozenset, each)) for each in reached]
+                    neighbours[way][here.node, own].append((there.node, label))
+
+    def follow(*ways: int) -> set[tuple[_Label, int]]:
+        pending = [seed for way in ways for seed in seeds[way]]
+        reached = set()
+        while pending:
+            label, axis = item = pending.pop()
+            if item not in reached:
+                reached.add(item)
+                pending += [(other, axis) for way in ways for other in neighbours[way][label]]
+        return reached
+
+    def by_node(reached: set[tuple[_Label, int]]) -> list[tuple[frozenset[int], ...]]:
+        labels: list[list[set[int]]] = [[set() for _ in axes] for _ in sites]
+        for (node, label), axis in reached:
+            labels[node][axis].add(label)
+        return [tuple(map(frozenset, each)) for each in labels]
+
+    return list(map(Reach, by_node(follow(0) | follow(1)), by_node(follow(0, 1))))

@@ -49,7 +49,7 @@ class GroupedSite(Site):
 
     def settling(self, choice: Choice) -> tuple[ops.Exchange, Axes] | None:
         owners = self.owners(choice)
-        return owners and ("all_to_all", owners.axes)
+        return None if owners is None else ("all_to_all", owners.axes)
 
     def _derive(self, choice: Choice) -> tuple[Spread, ...] | None:
         local = tuple(axis for axis, option in enumerate(choice) if 0 <= option < self._groups)
@@ -86,7 +86,7 @@ class GroupedSite(Site):
 
 
 class Routing:
-    """Writes the `Grouped`s whose groups are split. `balanced` has the sizes that they find if routing is even."""
+    """Writes the `Grouped`s whose groups are split. `balanced` has their sizes if routing is even."""
 
     def __init__(self, grid: Grid) -> None:
         self._grid = grid

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial as bind
 from typing import NamedTuple
@@ -171,16 +171,6 @@ class Graph:
             self._allowed[bound] = frozenset(a for a in self.grid.axes if self.grid.dims[a] in bound.axes)
         return self._allowed[bound]
 
-    def name(self, use: Use) -> str:
-        """What a user would call the value."""
-        if (
-            use.statement is not None
-            and isinstance(use.statement.op, ops.Like)
-            and use.statement.operands[1].name
-        ):
-            return f"the gradient of {use.statement.operands[1].name}"
-        return use.value.name
-
     def _number(self, value: Value) -> int:
         """Stands for the type, which is slow to hash."""
         number = self._numbered.get(value)
@@ -227,14 +217,15 @@ class Graph:
         shared: dict[Hashable, End] = {}
         for parameter in body.parameters:
             key = (wishes.groups.get(parameter, parameter), parameter.type, fixed.get(parameter))
-            if key not in shared:
-                # Not one of the shared sites, since a parameter stays in memory.
+            if key[1:] not in self._shared:
+                # Not `held`, since a parameter stays in memory.
                 type_ = tensor(parameter)
                 work = VIEW * context.count(*type_.dims)
-                site = Site(
+                self._shared[key[1:]] = Site(
                     rules.held(type_, False), (type_,), context, self._orders, None, work, 0, True, key[2]
                 )
-                shared[key] = End(self.node(self._shared.setdefault(key[1:], site), 0.0), 0)
+            if key not in shared:
+                shared[key] = End(self.node(self._shared[key[1:]], 0.0), 0)
             self.weights[shared[key].node] += 1
             self._define([parameter], [shared[key]], place)
             if parameter not in fixed:
@@ -368,8 +359,10 @@ class Graph:
             )
             # Terms that are rounded before they are added lose precision, which no saving of bytes pays for.
             narrows = op == ops.Map("cast") and outputs[0].dtype.bytes < inputs[0].dtype.bytes
-            routes = isinstance(op, ops.Grouped) and rule is not rules.whole
-            site = self._shared[key] = (bind(GroupedSite, op=op) if routes else Site)(
+            make: Callable[..., Site] = Site
+            if isinstance(op, ops.Grouped) and rule is not rules.whole:
+                make = bind(GroupedSite, op=op)
+            site = self._shared[key] = make(
                 notation,
                 (*inputs, *outputs),
                 context,

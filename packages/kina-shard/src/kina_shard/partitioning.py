@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import gc
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -65,6 +67,18 @@ class Partition:
         return accounts.peak(self.module, {**found, **sizes})
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Planning makes many small objects that all live to its end, which the cycle collector would rescan."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def _layouts(module: Module) -> list[Layout]:
     every = (statement.op for function in module.functions for statement in nested(function.body))
     return [op.layout for op in every if isinstance(op, ops.Placed) and op.layout is not None]
@@ -116,6 +130,7 @@ def written(plan: Plan, context: Context, facts: Sequence[Fact] = ()) -> Partiti
 
 
 @deep_stack()
+@_uncollected()
 def partition(
     module: Module, sizes: Mapping[str, int] | None = None, solver: Solver | None = None
 ) -> Partition:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from math import inf
 
-from kina_shard.choosing import Chooser, spread_at
+from kina_shard.annotations import uneven
+from kina_shard.choosing import Chooser
 from kina_shard.context import Context
 from kina_shard.graph import End, Graph, Use, Wishes
 from kina_shard.layouts import Spread
@@ -18,10 +20,14 @@ from kina_types.core.ir import Module, Value
 class Plan:
     def __init__(self, graph: Graph, choices: list[Choice], within_bounds: bool) -> None:
         self.graph, self.choices, self.within_bounds = graph, choices, within_bounds
+        self._spreads = [
+            site.spreads(choice) or () for site, choice in zip(graph.sites, choices, strict=True)
+        ]
         self._steps: dict[Hashable, tuple[Step, ...]] = {}
 
     def at(self, end: End) -> Spread:
-        return spread_at(self.graph.sites[end.node], self.choices[end.node], end)
+        spread = self._spreads[end.node][end.slot]
+        return spread.summed() if end.summed else spread
 
     def of(self, value: Value) -> Spread:
         return self.at(self.graph.sources[value].end)
@@ -35,6 +41,8 @@ class Plan:
         key = (use.router, source, hub, target)
         if key not in self._steps:
             (direct, steps), (onward, last) = use.router.route(source, target), use.router.route(hub, target)
+            if direct == inf:
+                raise uneven(use.router.type, self.graph.grid.layout(target), use.span)
             there, first = use.router.route(source, hub)
             self._steps[key] = first + last if onward < direct and there < FORBIDDEN else steps
         return self._steps[key]

@@ -183,7 +183,7 @@ def _structured(op: ops.Structured | ops.Keep, operands: Types, results: Types, 
 
 
 def _grouped(op: ops.Grouped, operands: Types, results: Types, _: Context) -> Notation:
-    """L-Grouped: the axes of the assignment, and then the groups. `experts.py` says which cuts are allowed."""
+    """L-Grouped: the axes of the assignment, and then the groups. `experts.py` has the rest."""
     rows = labels(operands[0])
 
     def shared(type_: TensorType, share: ops.Share) -> Labels:

@@ -62,7 +62,8 @@ def search(
         return memory is None or found[key][1] <= memory
 
     low, high = 0, len(_RENTS) - 1
-    if not fits(_RENTS[low]):
+    # The least rent finds, among the plans that move least, one that holds less.
+    if not fits(_RENTS[low]) | fits(_RENTS[low + 1]):
         fits(_RENTS[high])
         while high - low > 1:
             middle = (low + high) // 2

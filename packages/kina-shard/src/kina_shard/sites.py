@@ -21,8 +21,8 @@ UNUSED, LINEAR = -1, -2
 # Work that a split would have shared, in bytes of communication for each multiply-add or element. A product
 # is worth any usual collective; a chain of elementwise work must be long to be; a view only settles ties.
 PRODUCT, ELEMENT, VIEW = 2.0, 1 / 64, 1e-4
-# Ties go against a split that no annotation suggests, and against putting off a sum.
-_UNASKED, _PENDING = 1e-5, 1e-4
+# What a byte counts for in a tie between splits, and in one over putting off a sum.
+_NUDGE, _PENDING = 1e-5, 1e-4
 # What was split to save memory is not kept whole through a loop to save a gather and a scatter on each pass.
 _UNSPLIT = 4.0
 
@@ -152,7 +152,7 @@ class Site:
         return tuple(spreads)
 
     def cost(self, choice: Choice, asked: Sequence[frozenset[int]], rent: float) -> float:
-        """Of running it once. `asked` has, for each mesh axis, the labels that an annotation reaches."""
+        """Of running it once. `asked` has, for each mesh axis, the labels that should be split."""
         spreads, context = self.spreads(choice), self.context
         assert spreads is not None
         if self.fixed is not None or not self.types:
@@ -162,10 +162,17 @@ class Site:
         slot = min(self.first_result, len(spreads) - 1)
         held = context.bytes(self.types[slot]) / context.blocks(spreads[slot])
         if self.work:
-            unasked = sum(choice[axis] not in asked[axis] for axis in cutting)
-            cost += _UNASKED * unasked * context.bytes(self.types[slot])
             cost += (_PENDING + self.rounding) * held * sum(option <= LINEAR for option in choice)
         cost += _UNSPLIT * held * sum(choice[axis] < 0 for axis in self.stays)
         if settling := self.settling(choice):
             cost += price(held, settling[1], self.allowed)
         return cost + (rent * held if self.resident else 0.0)
+
+    def nudge(self, choice: Choice, near: Sequence[frozenset[int]]) -> float:
+        """Settles ties: for the splits that are `near` an annotation, and against all others."""
+        if not self.work:
+            return 0.0
+        cutting = [axis for axis, option in enumerate(choice) if option >= 0]
+        wanted = [axis for axis in cutting if choice[axis] in near[axis]]
+        size = self.context.bytes(self.types[min(self.first_result, len(self.types) - 1)])
+        return _NUDGE * size * (1 / self.context.devices(wanted) + len(cutting) - len(wanted))

@@ -13,6 +13,7 @@ from kina_shard.graph import Use
 from kina_shard.layouts import Spread, tensor
 from kina_shard.local import Device
 from kina_shard.merging import merged
+from kina_shard.naming import names
 from kina_shard.plan import Plan
 from kina_shard.routes import Step
 from kina_smt import Compare, Dim, Fact
@@ -51,6 +52,7 @@ class Writer:
         self._local: dict[Value, Value] = {}
         self._homes: dict[Value, _Frame] = {}
         self._broadcasts: dict[Value, Statement] = {}
+        self._names = names(self._graph.module)
         self._used: Counter[Value] = Counter()
         self._functions = {function.name: function for function in self._graph.module.functions}
         # `Like` also gives a derivative its format, which a later pass sees to.
@@ -200,7 +202,7 @@ class Writer:
         result = copies[steps[done - 1].to] if done else self._local[value]
         device = Device(frame.statements, self._broadcasts, frame.context, use.span)
         for step in steps[done:]:
-            result = device.step(step, result, type_, self._graph.name(use))
+            result = device.step(step, result, type_, self._names.get(value) or value.name)
             frame.copies.setdefault(value, {})[step.to] = result
             self.origins[result] = value, self._grid.layout(step.to)
             if step.kind == "all_gather":
