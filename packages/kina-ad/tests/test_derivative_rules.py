@@ -13,11 +13,12 @@ from kina_types.core import ops
 
 
 def test_every_flat_operation_has_a_rule():
-    control = {ops.If, ops.For, ops.While, ops.Call}
+    control = {ops.If, ops.For, ops.While, ops.Call, ops.Grouped}
     no_float_from_a_float = {ops.Constant, ops.Iota, ops.Sort, ops.Positions, ops.Size, ops.Measure}
-    no_float_from_a_float |= {ops.AsIndex, ops.Require, ops.Print}
+    no_float_from_a_float |= {ops.AsIndex, ops.Require, ops.Print, ops.Blank}
     ruled = {ops.Map, ops.Reduce, ops.Contract, *TRANSPOSES, *get_args(ops.Refinement)}
-    assert set(get_args(ops.FlatOp)) == control | no_float_from_a_float | ruled
+    # A collective is made only after all derivatives are taken.
+    assert set(get_args(ops.FlatOp)) - {ops.Collective} == control | no_float_from_a_float | ruled
     tests = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "and", "or", "not"}
     assert set(get_args(ops.Elementwise)) == {*PARTIALS, *STEPS, *tests}
     assert set(get_args(ops.Reduction)) == {*WEIGHTS, "any", "all", "argmax", "argmin"}

@@ -67,11 +67,12 @@ def test_gives_what_a_loop_gives(name):
 
 
 def test_every_operation_has_a_rule_and_an_example():
-    # The first varies never, the next two only in a ragged block, and the last keeps the loop.
-    ruleless = {ops.Constant, ops.Iota, ops.Positions, ops.Print}
+    # The first two vary never, the next two only in a ragged block, and the last keeps the loop.
+    ruleless = {ops.Blank, ops.Constant, ops.Iota, ops.Positions, ops.Print}
     assert set(RULES) | ruleless == set(get_args(ops.FlatOp))
     assert {op for name in NAMES for op in operations(SOURCE, name)} == set(get_args(ops.FlatOp)) - {
-        ops.Print
+        ops.Print,
+        ops.Blank,
     }
 
 

@@ -124,7 +124,7 @@ def test_long_sums_do_not_stall():
 
 
 def test_every_flat_operation_has_a_rule():
-    assert set(control.RULES) == set(get_args(ops.FlatOp))
+    assert set(control.RULES) == set(get_args(ops.FlatOp)) - {ops.Grouped}
     assert {*elements.FUNCTIONS, "select", "cast"} == set(get_args(ops.Elementwise))
 
 

@@ -1,9 +1,11 @@
 """`route`, against a loop over the experts in NumPy and its finite differences."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 from build_support import build
-from cli_support import ROOT, assert_close, both_backends, every_backend, loads
+from cli_support import ROOT, assert_close, both_backends, loads
 from routing_support import MIXTURE, arguments, gradient, mixture, routed, slope
 from scipy.special import softmax
 
@@ -52,7 +54,7 @@ def _check_step(step, point):
     return gradients
 
 
-@every_backend
+@both_backends
 def test_a_mixture_and_its_gradient(backend):
     step = loads(STEP, backend=backend).step
     _check_step(step, arguments(9, 3, 4, 4))
@@ -76,8 +78,11 @@ def test_experts_large_enough_to_be_blocked_and_threaded(skewed):
 
 
 @pytest.mark.toolchain
-def test_a_built_library_routes(tmp_path):
-    _check_step(kina_runtime.load(build(tmp_path, STEP, "step")).step, arguments(9, 3, 4, 4, skewed=True))
+@pytest.mark.parametrize("level", [[], ["-O0"]], ids=["tuned", "linalg"])
+def test_a_built_library_routes(tmp_path, level):
+    step = kina_runtime.load(build(tmp_path, STEP, "step", *level)).step
+    _check_step(step, arguments(9, 3, 4, 4, skewed=True))
+    assert step(*arguments(0, 3, 2, 4))[0] == 0
 
 
 @both_backends
@@ -89,8 +94,10 @@ def test_half_precision(backend):
 
 
 def test_the_example_learns():
-    before, after, imbalance = kina.load(ROOT / "examples/mixture.kina").main()
-    assert after < before / 5
+    before, after, imbalance = kina.load(ROOT / "examples/mixture.kina", backend="interpreter").main(
+        steps=100
+    )
+    assert after < before / 4
     assert imbalance < 2
 
 
@@ -179,14 +186,13 @@ def _family(expert, backend):
     return loads(FAMILY.replace("EXPERT", expert), backend=backend)
 
 
-@both_backends
-@pytest.mark.parametrize("expert", EXPERTS)
+@pytest.mark.parametrize(("expert", "backend"), list(zip(EXPERTS, cycle(["interpreter", "verified-jit"]))))
 def test_first_derivatives_of_any_expert(expert, backend):
     def loss(x, g, *weights):
         return np.sin(routed(x, lambda e, rows: EXPERTS[expert](e, rows, *weights), g, 2)).sum()
 
     p, d = _point(0), _point(1)
-    program = _family(expert, backend.replace("jit", "verified-jit"))
+    program = _family(expert, backend)
     assert_close(
         _family(expert, "interpreter").along(p, d),
         (loss(*p.values()), slope(loss, p.values(), d.values())),

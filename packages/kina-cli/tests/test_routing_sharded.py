@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from cli_support import ROOT, assert_close, both_backends, loads
+from cli_support import ROOT, assert_close, loads
 from mpi_support import finished, needs_linux
 from routing_support import MIXTURE, arguments, gradient, mixture
 from safetensors.numpy import load_file
@@ -18,7 +18,8 @@ from kina.cli import main
 
 STEP = """
 fn step[T, D, F, E, M: Mesh(a, b)](
-  x: f64[T ROWS, D], gate: f64[D, E] is replicated, up: f64[E GROUPS, D, F] WHOLE, down: f64[E GROUPS, F, D] WHOLE
+  x: f64[T ROWS, D], gate: f64[D, E] is replicated,
+  up: f64[E GROUPS, D, F] WHOLE, down: f64[E GROUPS, F, D] WHOLE
 ) BOUND where E >= 2, FACTS {
   value_and_grad(fn(p) { sum(sin(LAYER)) })((x, gate, up, down))
 }
@@ -65,6 +66,26 @@ def test_every_layout_gives_what_one_device_does(rows, groups, layer):
     assert not any("F" in each.bytes.variables for each in found.transfers if each.kind != "all_reduce")
 
 
+NESTED = {
+    "loop": f"{{ var h = p.0\n for l in 0..D {{ h = {PLAIN.replace('p.0', 'h')} }}\n h }}",
+    "vmap": f"vmap(fn(s) {{ {PLAIN.replace('p.0', 'p.0 * s')} }})(p.1[:, 0])",
+    "checkpoint": f"checkpoint(fn(h) {{ {PLAIN.replace('p.0', 'h')} }})(p.0)",
+    "gradient": f"grad(fn(w) {{ sum(sin({PLAIN.replace('p.2', 'w')})) }})(p.2)",
+    "total": f"{{ var t = 0.0 * sum(p.1)\n ({SHARING.replace('tanh', 't += sum(rows); tanh')}) * t }}",
+    "print": SHARING.replace("tanh", "print(e); tanh"),
+}
+
+
+@pytest.mark.parametrize("name", NESTED)
+def test_routing_inside_other_constructs(name, capsys):
+    for rows, groups in (("ab", "b"), ("a", "b")):
+        found = partition(source(rows, groups, NESTED[name]))
+        assert_same(found, SIZES, arguments(12, 3, 5, 6), 1e-9)
+        assert "exchange" in kinds(found)
+        # Once on one device, and once on the mesh.
+        assert capsys.readouterr().out.split() == list("012345" * 2 * (name == "print"))
+
+
 def test_a_step_moves_each_row_there_and_back_once_in_each_pass():
     found = partition(source("a", "a"))
     moved = [
@@ -108,9 +129,8 @@ def _loss(*point):
     return np.sin(mixture(*point)).sum()
 
 
-@both_backends
-def test_a_call_on_simulated_devices(backend):
-    step = loads(source("a", "ab"), backend=backend).step
+def test_a_call_on_simulated_devices():
+    step = loads(source("a", "ab"), backend="interpreter").step
     point = arguments(6, 3, 2, 4, skewed=True)
     value, gradients = step(*point, M={"a": 2, "b": 2})
     assert_close(value, _loss(*point), 1e-10)

@@ -7,7 +7,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from operator import lt
 
 from kina_ad import errors
 from kina_ad.batching.state import only_accumulates, stride
@@ -187,7 +186,7 @@ class _Parts:
         del by_axis[axis]
         others = [n for n in range(len(whole.shape)) if n != axis]
         axes = tuple(op.axes[n] for n in others)
-        if not by_axis and not all(map(lt, axes, axes[1:])):
+        if not by_axis and list(axes) != sorted(axis for axis in axes if axis is not None):
             return None
         part = self._parameter((table, axis), lambda: whole.transpose([axis, *others]) if axis else whole)
         rest = ops.Gather(axes) if by_axis else ops.Broadcast(axes)

@@ -171,7 +171,7 @@ class _Saver:
         self.loops = tuple(region for region in path if region.repeats)
         counts = [loop.counts for loop in self.loops if loop.counts]
         if len(counts) < len(self.loops):
-            raise errors.unbounded_wait("a `while` loop", span)
+            raise errors.unbounded_wait("a `while` loop or an expert", span)
         self._indices = {index for index, _, _ in counts}
         self._positions = tuple(Dim.var(index) - start for index, start, _ in counts)
         self._extents = tuple(map(_passes, self.loops))

@@ -214,8 +214,8 @@ class Backward:
         results = [writer.fresh(whole) for _, whole, _ in ends]
         operands = (statement.operands[0], *inputs.operands)
         writer.add(Statement(Copier(writer.names).op(backward), operands, values(results), statement.span))
-        for (_, whole, _), result in zip(ends, results, strict=True):
-            self.add(whole, result)
+        for (_, whole, _), found in zip(ends, results, strict=True):
+            self.add(whole, found)
 
     def _call(self, statement: Statement, op: ops.Call) -> None:
         setting, writer = self._tape.setting, self._writer
