@@ -69,11 +69,11 @@ def test_gives_what_a_loop_gives(name):
 def test_every_operation_has_a_rule_and_an_example():
     # The first two vary never, the next two only in a ragged block, and the last keeps the loop.
     ruleless = {ops.Blank, ops.Constant, ops.Iota, ops.Positions, ops.Print}
-    assert set(RULES) | ruleless == set(get_args(ops.FlatOp))
-    assert {op for name in NAMES for op in operations(SOURCE, name)} == set(get_args(ops.FlatOp)) - {
-        ops.Print,
-        ops.Blank,
-    }
+    staged = set(get_args(ops.FlatOp)) - {ops.Collective}
+    assert set(RULES) | ruleless == staged
+    # kina-ad's tests have the examples of refinements.
+    shown = staged - {ops.Print, ops.Blank, *get_args(ops.Refinement)}
+    assert {op for name in NAMES for op in operations(SOURCE, name)} == shown
 
 
 @pytest.mark.parametrize(

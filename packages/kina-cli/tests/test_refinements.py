@@ -1,11 +1,13 @@
-"""Layouts, formats and structures, as `kina check` and `kina.load` report and show them."""
+"""Layouts, formats and structures, as `kina check` and `kina.load` report, show and run them."""
 
 import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
-from cli_support import ROOT, python
+from cli_support import ROOT, assert_close, normal, python
+from scipy import sparse
 
 import kina
 import kina_types
@@ -76,10 +78,14 @@ struct Net[D, L] { layers: List[Dense[D, D], L] }
 @pytest.mark.parametrize(
     "signature",
     [
-        "fn f[M: Mesh(a, b), B](x: f32[B @ M.a, 2] is partial(M.b))"
-        " -> f32[B, 2] is replicated where B % M.a == 0",
-        "fn f[M: Mesh(a, b), N](x: f32[(N + 1) @ (M.b, M.a)]) -> f32[N + 1]"
-        " where M.a * M.b >= 1, (N + 1) % (M.a * M.b) == 0",
+        (
+            "fn f[M: Mesh(a, b), B](x: f32[B @ M.a, 2] is partial(M.b))"
+            " -> f32[B, 2] is replicated where B % M.a == 0"
+        ),
+        (
+            "fn f[M: Mesh(a, b), N](x: f32[(N + 1) @ (M.b, M.a)]) -> f32[N + 1]"
+            " where M.a * M.b >= 1, (N + 1) % (M.a * M.b) == 0"
+        ),
         "fn f[N, Z: Pattern](x: f32[N, N] is bsr(2, 2, Z) and lower) -> f32[N, N] is bsr(2, 2, Z)",
         "fn f[N](x: (f32, List[f32[N, N] is banded(1, N), 2])) -> (f32, List[f32[N, N], 2])",
         "fn f[M: Mesh(a), P: Tree](x: P is replicated) -> P",
@@ -90,3 +96,41 @@ struct Net[D, L] { layers: List[Dense[D, D], L] }
 def test_a_declaration_shows_its_refinements(signature):
     (function,) = kina_types.check(f"{STRUCTS}{signature} {{ stop_gradient(x) }}").module.functions
     assert declaration(function) == signature
+
+
+HELPERS = """
+effect Penalty { fn penalize(amount: f32) }
+fn layer[B, D](x: f32[B, D], w: f32[D, D]) { penalize(sum(x * x)); tanh(x @ w) }
+fn repeat[B, D](x: f32[B, D], w: f32[D, D], n: i64) -> f32[B, D] {
+  if n > 0 { repeat(tanh(x @ w), w, n - 1) } else { x }
+}
+"""
+TRANSFORMED = {
+    "checkpoint": "grad(fn(t) { sum(checkpoint(fn(u) { tanh(x @ u) })(t)) })(w)",
+    "loop": "grad(fn(t) { var y = x; for i in 0..3 { y = tanh(y @ t) }; sum(y) })(w)",
+    "handler": "grad(fn(t) { sum(handle layer(x, t) { penalize(a) => resume() * a }) })(w)",
+    "recursion": "grad(fn(t) { sum(repeat(t @ w, w, 2)) })(x)",
+    "batch": "vmap(fn(row) { tanh(row @ w) })(x)",
+    "forward": "jvp(fn(t) { tanh(x @ t) }, w, w).1",
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMED)
+def test_a_transformation_gives_the_same_on_a_mesh_and_in_a_format(name):
+    body = TRANSFORMED[name]
+    module = kina.loads(
+        f"""{HELPERS}
+        fn plain[B, D](x: f32[B, D], w: f32[D, D]) {{ {body} }}
+        fn stored[B, D](x: f32[B, D], w: f32[D, D] is csr) {{ {body} }}
+        fn split[M: Mesh(a, b), B, D](x: f32[B @ M.a, D], w: f32[D, D @ M.b])
+          where B % M.a == 0, D % M.b == 0
+        {{ {body} }}""",
+        backend="interpreter",
+    )
+    x, w = normal(6, 4), np.triu(normal(4, 4))
+    expected = module.plain(x, w)
+    assert_close(module.split(x, w, M={"a": 2, "b": 2}), expected, 1e-4)
+    stored = module.stored(x, sparse.csr_array(w))
+    if body.endswith(")(w)"):
+        stored, expected = stored.toarray(), np.triu(expected)
+    assert_close(stored, expected, 1e-4)

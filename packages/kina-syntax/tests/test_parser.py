@@ -165,6 +165,21 @@ def test_generics():
     ]
 
 
+@pytest.mark.parametrize(
+    ("text", "grouped"),
+    [
+        ("x + 2 * route x to e where g top K + 1", "x + (2 * (route x to e where g top (K + 1)))"),
+        ("route -x to e where x @ g", "route (-x) to e where (x @ g)"),
+        ("route - to", "(route) - (to)"),
+        ("route(route[0]) + top", "(route((route)[0])) + (top)"),
+        ("route route to to where where top top", "route (route) to (to) where (where) top (top)"),
+        ("route (route x to a where b) to c where d", "route ((route x to a where b)) to c where d"),
+    ],
+)
+def test_route_is_a_keyword_only_before_to_and_takes_all_that_follows(text, grouped):
+    assert expression(text) == expression(grouped)
+
+
 def test_every_span_holds_the_text_of_its_node():
     pending = [module((Path(__file__).parent / "everything.kina").read_text("utf-8"))]
     checked = 0

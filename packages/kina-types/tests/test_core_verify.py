@@ -35,6 +35,29 @@ FAULTS = [
     ("Handle", "(yield rest)", "(let ((more (f32 1))) (resume held)) (yield more)"),
     ("Resume", "(resume held)", "(resume x)"),
     ("Resume", "(reshape outcome)", "(resume outcome)"),
+    ("Function", "(mesh M data)", "(mesh M data model)"),
+    ("Function", "(where (>= M.data 1) (== (% N M.data) 0))", "(where (== N 0))"),
+    ("Function", "(with (Comm M.data))", "(with (Comm N))"),
+    ("Annotated", "(== (% N M.data) 0)", "(== (% L M.data) 0)"),
+    ("Annotated", "(annotated (_)", "(annotated (0)"),
+    ("Annotated", "(annotated (_)", "(annotated (_ _)"),
+    ("Placed", "(layout ((M.data) ()) ())", "(layout ((M.data) (M.data)) ())"),
+    ("Placed", "(layout ((M.data) ()) ())", "(layout ((M.data) ()) (M.data))"),
+    ("Placed", "(layout ((M.data) ()) ())", "(layout ((1) ()) ())"),
+    ("Placed", "(layout ((M.data) ()) ())", "(layout ((M.data)) ())"),
+    ("Placed", "(communicates M.data)", "(communicates L)"),
+    ("Given", "false full)", "true full)"),
+    ("Given", "true a#2)", "true a)"),
+    ("Given", "(compressed 1)) true a)", "(compressed 1)) false a)"),
+    ("Stored", "(dense 0) (compressed 1))", "(dense 0) (compressed 0))"),
+    ("Stored", "(dense 0) (compressed 1))", "(dense 0) (singleton 1))"),
+    ("Stored", "(compressed 1)) true a)", "(compressed 1)) true a xs)"),
+    ("Convert", "(dense 0 inner 2)", "(dense 0 inner 3)"),
+    ("Structured", "(@0 @1) (<= @1 @0)", "(@0 N) (<= N @0)"),
+    ("Structured", "(@0 @1) (<= @1 @0)", "(@0 @1 @2) (<= @1 @0)"),
+    ("Structured", "(<= @1 @0)", "(<= (// @1 @0) 1)"),
+    ("Keep", "(and) (2 4)", "(and) (2 0)"),
+    ("Like", "(like total a#3)", "(like total)"),
     ("Vjp", "(vjp f p)", "(vjp f ps)"),
     ("Vjp", "(pullback (fn ((f32)) (var P)))", "(pullback (fn ((f32)) (f32)))"),
     ("Jvp", "(jvp f p p)", "(jvp f p loss)"),
@@ -230,7 +253,7 @@ def test_a_value_is_defined_once():
 
 def test_flat_core_has_only_tensors_dimensions_and_names_bound_once():
     titles = {diagnostic.title.split(" breaks")[0] for diagnostic in verify(read(FIXTURE), flat=True)}
-    assert titles == {"shapes", "scaled", "structures", "noting", "handling", "transforming"}
+    assert titles == {"shapes", "scaled", "structures", "noting", "handling", "transforming", "refining"}
     twice = verified(
         "(fn f (let () (for i 0 1 (block (yield)))) (let () (for i 0 1 (block (yield)))) (yield))"
     )

@@ -66,5 +66,6 @@ def test_what_passes_is_valid_core(path):
 
 
 def test_every_code_is_documented():
-    page = (Path(__file__).parents[3] / "docs" / "diagnostics.md").read_text()
+    root = Path(__file__).parents[3]
+    page = (root / "docs" / "diagnostics.md").read_text() + (root / "specs" / "routing.md").read_text()
     assert [code for code in Code if f"| {code} |" not in page] == []

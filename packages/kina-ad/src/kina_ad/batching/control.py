@@ -82,6 +82,11 @@ def _tensor(batch: Batch, statement: Statement) -> Computation[None]:
     )
 
 
+def _convert(batch: Batch, statement: Statement) -> Computation[None]:
+    """A format fits one rank only, and a dense tensor any."""
+    return (tensors.shift if statement.op == ops.Convert(None) else _one_by_one)(batch, statement)
+
+
 def _measure(batch: Batch, statement: Statement) -> Computation[None]:
     """B-Measure."""
     (vector,), span = batch.copier.use(statement.operands), statement.span
@@ -316,4 +321,6 @@ RULES: Mapping[type, Callable[[Batch, Statement], Computation[None]]] = {
     ops.While: _while,
     ops.Grouped: _grouped,
     ops.Call: _one_by_one,
+    ops.Stored: _one_by_one,
+    ops.Convert: _convert,
 }

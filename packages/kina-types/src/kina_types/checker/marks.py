@@ -157,7 +157,7 @@ def _fit(scope: Scope, whole: Type, mark: Mark, pattern: Value) -> None:
 
 
 def _guarded(scope: Scope, whole: Value, path: Path, contract: Contract) -> Value:
-    """The whole, with the function at `path` inside one that marks the arguments and the result of each call."""
+    """The whole, with the function at `path` inside one that marks each call's arguments and result."""
     if path:
         assert path[0] is not None
         part = _guarded(scope, _part(scope, whole, path[0]), path[1:], contract)

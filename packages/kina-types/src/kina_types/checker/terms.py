@@ -106,7 +106,7 @@ class Mark:
 
 @dataclass(frozen=True, slots=True)
 class Contract:
-    """What a function type says of each call, as the marks of a tuple of its parameters and then its result."""
+    """What a function type says of each call, as marks of the tuple of its parameters and its result."""
 
     marks: tuple[Mark, ...]
 

@@ -55,6 +55,7 @@ def refinement(
     paired = isinstance(inner, ops.Like) or (isinstance(inner, ops.Stored) and len(operands) > 1)
     count(operands, 1 + paired, "operands")
     scope.subtype(operands[0].type, result)
+    others = [_tensor(each.type) for each in operands[1:]]
     leaves = list(_under(result, op.path)) if isinstance(op, ops.Annotated) else [result]
     if isinstance(inner, ops.Placed) and inner.layout and inner.layout.splits:
         count(leaves, 1, "tensors with these splits")
@@ -66,7 +67,7 @@ def refinement(
                 need(isinstance(tensor, TensorType | TypeVariable), f"{show(tensor)} has no layout")
                 _axes(scope, Layout((), partial))
             case _:
-                _on_tensor(scope, inner, _tensor(tensor), [_tensor(each.type) for each in operands[1:]])
+                _on_tensor(scope, inner, _tensor(tensor), others)
 
 
 def _on_tensor(scope: Scope, op: ops.Refinement, tensor: TensorType, others: Iterable[TensorType]) -> None:
