@@ -66,8 +66,9 @@ fn f[M, N, D](x: f64[M, N], y: f64[M, N], z: f64[N, N], d: f64[M, N], h: f64[N, 
         return self.source(self.dense(self.rng.randint(1, 3)))
 
     def gradient(self):
-        """By a sparse and two dense tensors. The first is weighted by `x`, as only entries have a gradient."""
+        """By a sparse and two dense tensors. The first is weighted by `x`, as only entries have one."""
         loss = f"sum(sin({self.dense(self.rng.randint(0, 2))}))"
         return self.source(
-            f"let (da, dh, dg) = grad(fn(p) {{\n let (a, h, g) = p\n {loss} }})((a, h, g))\n  (dense(da) * x, dh, dg)"
+            f"let (da, dh, dg) = grad(fn(p) {{\n let (a, h, g) = p\n {loss} }})((a, h, g))\n"
+            "(dense(da) * x, dh, dg)"
         )

@@ -116,11 +116,12 @@ def test_other_element_types(dtype, tolerance):
 
 
 BODIES = {
-    "training": "var w = a\n for i in 0..3 { w = w - 0.1 * grad(fn(t) { sum(tanh(t @ h)) })(w) * abs(a) }\n dense(w)",
-    "momentum": """var m = 0 * dense(a) * 0
-        var v = zeros_like(x)
+    "training": """var w = a
+        for i in 0..3 { w = w - 0.1 * grad(fn(t) { sum(tanh(t @ h)) })(w) * abs(a) }
+        dense(w)""",
+    "momentum": """var v = 0 * x
         for i in 0..N { v = h[0, 0] * v + a }
-        dense(v) + m""",
+        dense(v)""",
     "layers": """dense(grad(fn(t) {
         var y = h
         for i in 0..N { y = tanh(t @ y) }
@@ -128,9 +129,19 @@ BODIES = {
     "while": "var w = a\n while sum(abs(w)) > 1 { w = 0.5 * w }\n dense(w)",
     "branches": "dense(if sum(h) > 0 { a @ a } else { transpose(a) }) + dense(if N > 3 { a } else { 2 * a })",
     "gradient of branches": "dense(grad(fn(t) { if N > 3 { sum(sin(t @ h)) } else { sum(t * t) } })(a)) * x",
-    "recursion": "dense(halved(a, 3))",
+    "recursion": "(dense(halved(a, 3)), dense(powers(transpose(a), 2)))",
+    "gradient of dense work": "grad(fn(q) { sum(sin((a * softmax(q @ transpose(h))) @ h)) })(h)",
     "normalised": "dense(grad(fn(t) { sum(sin(t / (1 + sum(abs(t), 1, keepdims=true)) @ h)) })(a)) * x",
-    "parts": "(dense(a[1:, ::2]), dense(a[1]), a[1, 0], dense(concat([a, transpose(a)], 1)), dense(reshape(a, [N * N])))",
+    "parts": "(dense(a[1:, ::2]), dense(a[1]), a[1, 0], dense(concat([a, transpose(a)], 1)))",
+    "reshapes": "(dense(reshape(a, [N * N])), dense(reshape(transpose(a), [1, N, N])))",
+    "lookups": "let n = argmax(x, 1)\n (dense(a[n]), dense(a[:, n]), a[n, argmin(x, 0)])",
+    "gradient of a join": "dense(grad(fn(t) { sum(sin(concat([a, t], 0) @ h)) })(a)) * x",
+    "gradient of recursion": "dense(grad(fn(t) { sum(halved(t, 2) * x) })(a)) * x",
+    "normalised layers": """dense(grad(fn(t) {
+        let u = transpose(t / (1 + sum(t * t, 1, keepdims=true)))
+        var y = h
+        for i in 0..N { y = tanh(u @ y) }
+        sum(y) })(a)) * x""",
     "gradient of a slice": "dense(grad(fn(t) { sum(sin(t[1:, :] @ h)) })(a)) * x",
     "gradient of a sparse product": "dense(grad(fn(t) { sum(tanh(t @ t)) })(a)) * x",
     "distances": "dense(a * sum((h[:, None, :] - h[None, :, :]) ** 2, 2))",
@@ -143,7 +154,8 @@ BODIES = {
 
 @pytest.mark.parametrize("name", BODIES)
 def test_sparse_tensors_compose(name):
-    both = Both(f"""
+    both = Both(f"""import std.nn {{ softmax }}
+    fn powers[N](a: f64[N, N], n: i64) -> f64[N, N] {{ if n == 0 {{ a }} else {{ a + a @ powers(a, n - 1) }} }}
     fn halved[N](a: f64[N, N], n: i64) -> f64[N, N] {{ if n == 0 {{ a }} else {{ halved(0.5 * a, n - 1) }} }}
     fn f[N](x: f64[N, N], h: f64[N, 3]) where N >= 2 {{
       let a = sparse(x, csr)

@@ -16,7 +16,9 @@ from kina_types.core.walk import nested
 
 def lowered(body, result=""):
     checked = kina_types.check(f"""import std.nn {{ gelu, relu, softmax }}
-fn deep[N, D](a: f32[N, N], h: f32[N, D], n: i64) -> f32[N, D] {{ if n == 0 {{ h }} else {{ tanh(a @ deep(a, h, n - 1)) }} }}
+fn deep[N, D](a: f32[N, N], h: f32[N, D], n: i64) -> f32[N, D] {{
+  if n == 0 {{ h }} else {{ tanh(a @ deep(a, h, n - 1)) }}
+}}
 fn f[N, D, Z: Pattern](
   a: f32[N, N] is csr(Z), same: f32[N, N] is csr(Z), b: f32[N, N] is csr, c: f32[N, N] is coo,
   h: f32[N, D], v: f32[N], n: i64,
@@ -60,7 +62,7 @@ KEEP_THE_PATTERN = [
     "grad(fn(t) { sum(tanh(t[:, :, None] * h[None, :, :])) })(a)",
     "grad(fn(t) { var y = h\n for i in 0..D { y = tanh(t @ y) }\n sum(y) })(a)",
     "grad(fn(t) { let u = transpose(t)\n var y = h\n for i in 0..D { y = tanh(u @ y) }\n sum(y) })(a)",
-    "grad(fn(t) { let u = t / sum(t, 1, keepdims=true)\n var y = h\n for i in 0..D { y = u @ y }\n sum(y) })(a)",
+    "grad(fn(t) { let u = t / sum(t, 1)[:, None]\n var y = h\n for i in 0..D { y = u @ y }\n sum(y) })(a)",
     "grad(fn(t) { if n > 0 { sum(sin(t @ h)) } else { sum(t) } })(a)",
     "grad(fn(t) { sum(deep(t, h, n)) })(a)",
     "grad(fn(t) { sum(checkpoint(fn() { tanh(t @ h) })()) })(a)",
@@ -81,7 +83,7 @@ def test_the_pattern_is_kept_and_nothing_is_square(body):
     "body",
     [
         "grad(fn(q) { sum(tanh(a * (q @ transpose(h))) @ h) })(h)",
-        "grad(fn(q) { let u = a * (q @ transpose(h))\n var y = h\n for i in 0..D { y = u @ y }\n sum(y) })(h)",
+        "grad(fn(q) { let u = a * (q @ transpose(h))\n var y = h\n for i in 0..D {y = u @ y}\n sum(y) })(h)",
         "grad(fn(u) { sum(sin((u[:, None] * (a + b)) @ c @ h)) })(v)",
         "grad(fn(q) { sum(deep(a, q, n)) })(h)",
         "vmap(fn(u) { sum(sin(a @ u)) })(transpose(h))",
@@ -126,6 +128,9 @@ def test_the_format_of_a_new_pattern(body, format_):
         ("transpose(a)", "-> f32[N, N] is csr", "K5130", ""),
         ("h @ transpose(h)", "-> f32[N, N] is csr", "K5130", ""),
         ("a + b", "-> f32[N, N] is csr(Z)", "K5140", ""),
+        ("exp(a) * (h @ transpose(h))", "", "K5110", "exp(a)"),
+        ("(exp(a) + (a + v)) * (h @ transpose(h))", "", "K5110", "exp(a)"),
+        ("if n > 0 { a } else { dense(b) }", "", "K5160", "if n"),
         ("var w = a\n for i in 0..D { w = w @ a }\n w", "", "K5150", "for i"),
     ],
 )
@@ -133,7 +138,7 @@ def test_nothing_is_made_dense_or_converted_silently(body, result, code, place):
     with pytest.raises(kina_sparse.SparseError) as caught:
         lowered(body, result)
     (fault,) = caught.value.diagnostics
-    assert (fault.code, fault.line >= 6, bool(fault.help)) == (code, True, True)
+    assert (fault.code, fault.line >= 8, bool(fault.help)) == (code, True, True)
     assert fault.span.source.text[fault.span.start :].startswith(place)
 
 

@@ -15,7 +15,7 @@ from kina_mlir.toolchain import ToolchainError
 from kina_syntax import Diagnostic
 from kina_types.core.annotations import has_refinements
 from kina_types.core.ir import Module
-from kina_types.core.ops import Grouped
+from kina_types.core.ops import Grouped, Loops
 from kina_types.core.walk import nested
 
 
@@ -157,6 +157,9 @@ def _compile_tuned(job: Job, text: str) -> bytes:
 def _linalg(job: Job, staged: kina_ad.Staged) -> object:
     from kina_mlir import linalg
 
+    statements = (each for function in staged.module.functions for each in nested(function.body))
+    if any(isinstance(each.op, Loops) for each in statements):
+        raise job.refusal("K5170", "sparse loops have no form in linalg; `kina emit mlir` prints them")
     return linalg.emit(_ungrouped(staged.module))
 
 

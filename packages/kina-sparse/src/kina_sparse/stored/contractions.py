@@ -6,11 +6,12 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
+from kina_smt import Dim
 from kina_sparse.stored import faults
-from kina_sparse.stored.assembly import convert
+from kina_sparse.stored.assembly import convert, require_narrow
 from kina_sparse.stored.building import Emitter, tensor
 from kina_sparse.stored.knowledge import Contraction, Labels
-from kina_sparse.stored.patterns import Sparse, by_rows
+from kina_sparse.stored.patterns import Pattern, Sparse, by_rows
 from kina_sparse.stored.products import sparse_product
 from kina_types.core import ops
 from kina_types.core.ir import Statement, Value
@@ -64,6 +65,19 @@ def both_sparse(emitter: Emitter, statement: Statement, op: ops.Contract, sides:
         product = convert(emitter, product, left.pattern.format)
     chosen = not agree or left.pattern.chosen or right.pattern.chosen
     return replace(product, pattern=replace(product.pattern, chosen=chosen))
+
+
+def selected(emitter: Emitter, matrix: Sparse, axis: int, indices: Value) -> Sparse:
+    """Rows or columns in any order, as the product with a matrix that has a single 1 in each row."""
+    (count,) = tensor(indices).dims
+    require_narrow(emitter, [count])
+    arrays = emitter.tabulate(count + 1, lambda _, row: row), emitter.cast(indices, emitter.index)
+    pattern = Pattern(by_rows(0), ((), arrays), (count, matrix.pattern.shape[axis]))
+    ones = emitter.spread(emitter.cast(emitter.size(Dim.of(1)), matrix.dtype), [count])
+    rows = convert(emitter, _flipped(matrix) if axis else matrix, by_rows(0))
+    product = sparse_product(emitter, Sparse(pattern, ones), rows)
+    result = convert(emitter, _flipped(product) if axis else product, matrix.pattern.format)
+    return replace(result, pattern=replace(result.pattern, chosen=matrix.pattern.chosen))
 
 
 def _flipped(matrix: Sparse) -> Sparse:

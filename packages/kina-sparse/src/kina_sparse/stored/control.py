@@ -15,6 +15,7 @@ from kina_sparse.stored.inference import Inference
 from kina_sparse.stored.knowledge import Fill
 from kina_sparse.stored.patterns import Pattern, Sparse, declare
 from kina_sparse.stored.sweeping import sweep
+from kina_syntax import Span
 from kina_types.core import ops
 from kina_types.core.ir import Block, Function, Generic, Statement, Value
 from kina_types.core.refinements import Format
@@ -49,10 +50,10 @@ Sampled: TypeAlias = tuple[int | None, ...]
 
 @dataclass(slots=True)
 class Version:
-    """A function for one signature. A result is plain, or has the pattern of the argument at some place."""
+    """A function for one signature. A result is plain, or has the pattern of one argument, or a new one."""
 
     name: str
-    results: list[Plain | int]
+    results: list[Plain | int | Format]
     function: Function | None = None
 
 
@@ -160,21 +161,29 @@ class Lowering(Inference):
         """Gives the version its function, or else raises what it assumes of its results."""
         body, span = self.function.body, self.function.span
         patterns = {n: self.known.sparse[x].pattern for n, x in enumerate(body.parameters) if signature[n]}
-        held = [each if isinstance(each, Plain) else patterns[each] for each in version.results]
+        places = {pattern: place for place, pattern in reversed(patterns.items())}
+        held = [patterns[each] if isinstance(each, int) else each for each in version.results]
         found = [
-            self._join(old, value) if fixed is None else old
+            self._either(span, old, value) if fixed is None else old
             for old, value, fixed in zip(held, body.results, sampled, strict=True)
         ]
-        places = {pattern: place for place, pattern in reversed(patterns.items())}
-        if not all(isinstance(each, Plain) or each in places for each in found):
-            raise faults.changing_pattern(span, "the result of a recursive function")
-        if found != held:
-            version.results = [each if isinstance(each, Plain) else places[each] for each in found if each]
+        settled = [places.get(each, each.format) if isinstance(each, Pattern) else each for each in found]
+        if settled != version.results:
+            version.results = settled
             return
-        results = self._give(body.results, held)
-        declared = zip(self.function.result_types, results, held, strict=True)
-        types = [tensor(Value("", old) if isinstance(how, Plain) else new) for old, new, how in declared]
-        version.function = replace(self.finish(results, types, {}), name=version.name)
+        results, lengths = self._yield(body.results, held)
+        types, names = list[TensorType](), list[str]()
+        for type_, how in zip(self.function.result_types, held, strict=True):
+            assert isinstance(type_, TensorType)
+            pattern = self.declare(how, type_, "", names) if isinstance(how, Format) else how
+            types += (
+                map(tensor, pattern.indices)
+                if isinstance(how, Format) and isinstance(pattern, Pattern)
+                else ()
+            )
+            types.append(vector(type_.dtype, pattern.count) if isinstance(pattern, Pattern) else type_)
+        function = self.finish(results, types, dict(zip(names, lengths, strict=True)))
+        version.function = replace(function, name=version.name)
 
     # Statements.
 
@@ -262,7 +271,7 @@ class Lowering(Inference):
                 found = []
                 for like, old, value in zip(wanted, held, op.body.results, strict=True):
                     if self._is_local(new := like or self._join(old, value)) or new is None:
-                        raise faults.changing_pattern(statement.span, "a tensor that a loop changes")
+                        raise faults.changing_pattern(statement.span)
                     found.append(new)
                 if found == held:
                     results = self._give(op.body.results, held)
@@ -285,35 +294,45 @@ class Lowering(Inference):
             with self.emitter.block():
                 self._enter(block, ())
                 for place, value in enumerate(block.results):
-                    held[place] = wanted[place] or self._either(statement, held[place], value)
+                    held[place] = wanted[place] or self._either(statement.span, held[place], value)
         lowered = []
         for block in blocks:
             with self.emitter.block() as statements:
                 self._enter(block, ())
-                results, witnesses = list[Value](), list(block.witnesses)
-                for value, how in zip(block.results, held, strict=True):
-                    if isinstance(how, Format):
-                        arrays, lengths = self.export(self.converted(value, how))
-                        results += arrays
-                        witnesses += lengths
-                    else:
-                        results += self._give([value], [how])
-            lowered.append(Block((), tuple(statements), tuple(results), tuple(witnesses)))
-        results, binds = [], list(statement.binds)
-        for result, how in zip(statement.results, held, strict=True):
-            new = self.declare(how, tensor(result), result.name, binds) if isinstance(how, Format) else None
-            results += new.indices if new else ()
-            results.append(self._bind(result, new or how))  # type: ignore[arg-type]
-        changed = replace(statement, op=ops.If(op.fact, *lowered), results=tuple(results), binds=tuple(binds))
-        self.emitter.statements.append(changed)
+                results, lengths = self._yield(block.results, held)
+            lowered.append(Block((), tuple(statements), tuple(results), (*block.witnesses, *lengths)))
+        self._receive(replace(statement, op=ops.If(op.fact, *lowered)), held)
 
-    def _either(self, statement: Statement, held: Held | Format, value: Value) -> Held | Format:
+    def _yield(self, values: Sequence[Value], held: Sequence[Held | Format]) -> tuple[list[Value], list[Dim]]:
+        """The results and further witnesses of a block. A format stands for a new pattern in that format."""
+        results, witnesses = list[Value](), list[Dim]()
+        for value, how in zip(values, held, strict=True):
+            if isinstance(how, Format):
+                arrays, lengths = self.export(self.converted(value, how))
+                results += arrays
+                witnesses += lengths
+            else:
+                results += self._give([value], [how])
+        return results, witnesses
+
+    def _receive(self, statement: Statement, held: Sequence[Held | Format]) -> None:
+        """Writes a statement with the results that `_yield` gives it."""
+        results, binds = list[Value](), list(statement.binds)
+        for result, how in zip(statement.results, held, strict=True):
+            if isinstance(how, Format):
+                new = self.declare(how, tensor(result), result.name, binds)
+                results += [*new.indices, self._bind(result, new)]
+            else:
+                results.append(self._bind(result, how))
+        self.emitter.statements.append(replace(statement, results=tuple(results), binds=tuple(binds)))
+
+    def _either(self, span: Span | None, held: Held | Format, value: Value) -> Held | Format:
         joined = None if isinstance(held, Format) else self._join(held, value)
         if joined is not None and not self._is_local(joined):
             return joined
         found = self._held(value)
         if Plain.DENSE in (held, found):
-            raise faults.unsupported(statement, "one branch gives a sparse tensor, and the other a dense one")
+            raise faults.mixed_branches(span)
         first = found if held is Plain.ZERO else held
         assert not isinstance(first, Plain)
         return first if isinstance(first, Format) else first.format
@@ -338,7 +357,7 @@ class Lowering(Inference):
     def _call(self, statement: Statement, op: ops.Call) -> None:
         self.known.refuse_filled(statement.operands)
         stored = [self.known.sparse.get(operand) for operand in statement.operands]
-        patterns = [sparse and sparse.pattern for sparse in stored]
+        patterns = [sparse.pattern if sparse else None for sparse in stored]
         signature: list[Passed | None] = []
         operands, arguments = list[Value](), list(op.arguments)
         for place, (operand, sparse) in enumerate(zip(statement.operands, stored, strict=True)):
@@ -354,9 +373,6 @@ class Lowering(Inference):
         wanted = [self._wanted(x) or self._if_unused(x, patterns) for x in statement.results]
         sampled = tuple(patterns.index(like) if like and like in patterns else None for like in wanted)
         version = self.program.version(op.function, tuple(signature), sampled)
-        held = [
-            each if isinstance(each, Plain) else patterns[each] or Plain.DENSE for each in version.results
-        ]
-        results = tuple(map(self._bind, statement.results, held))
+        held = [patterns[each] or Plain.DENSE if isinstance(each, int) else each for each in version.results]
         call = ops.Call(version.name, tuple(arguments))
-        self.emitter.statements.append(replace(statement, op=call, operands=tuple(operands), results=results))
+        self._receive(replace(statement, op=call, operands=tuple(operands)), held)

@@ -35,7 +35,7 @@ def demands(
     wanted: dict[Value, Demand | None] = {}
     sources: dict[Value, Sequence[Value]] = {}
     turns: dict[Value, tuple[int, ...]] = {}
-    pending = [(x, model and like(model)) for x, model in zip(body.results, results, strict=True)]
+    pending = [(x, like(model) if model else None) for x, model in zip(body.results, results, strict=True)]
     for statement in nested(body):
         op, operands, blocks = statement.op, statement.operands, blocks_of(statement.op)
         match op:

@@ -30,7 +30,7 @@ def _called(op: ops.Op) -> str:
 
 
 def fills_in(statement: Statement) -> SparseError:
-    why = f"{_called(statement.op)} may give more than zero where nothing is stored"
+    why = f"{_called(statement.op)} may give something other than zero where nothing is stored"
     help = f"{_DENSE}, or multiply by a sparse tensor to keep only its entries"
     return _error("K5110", "this would fill in a sparse tensor", statement.span, why, help)
 
@@ -52,7 +52,13 @@ def other_pattern(span: Span | None) -> SparseError:
     return _error("K5140", "this is not known to have the pattern that its type names", span, why, help)
 
 
-def changing_pattern(span: Span | None, what: str) -> SparseError:
-    why = f"{what} has one pattern, made before it, or is dense throughout"
-    help = "start from a tensor that has every entry needed, such as `0 * a + 0 * b`, or use `dense(x)`"
+def changing_pattern(span: Span | None) -> SparseError:
+    why = "a tensor that a loop changes has one pattern, made before the loop, or is dense throughout"
+    help = "start from one with every entry needed, such as `a + 0 * b`, or write a recursive function"
     return _error("K5150", "the pattern of a sparse tensor changes here", span, why, help)
+
+
+def mixed_branches(span: Span | None) -> SparseError:
+    why = "one branch gives a sparse tensor, and another a dense one"
+    help = "write `dense(x)` in the one, or `sparse(x, csr)` in the other"
+    return _error("K5160", "the branches are stored differently", span, why, help)

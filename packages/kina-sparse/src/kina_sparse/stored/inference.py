@@ -26,6 +26,7 @@ from kina_types.core.nests import Expr
 from kina_types.core.refinements import Format
 from kina_types.core.types import DType
 
+_SUMS = ("add", "subtract")
 _VIEWS = (ops.Broadcast, ops.Reshape, ops.Transpose, ops.Slice)
 
 
@@ -39,6 +40,12 @@ class Inference:
     def densified(self, value: Value) -> Value:
         """For where the program asks for it."""
         if value in self.known.filled:
+            definition = self.known.definitions[value]
+            if isinstance(definition.op, ops.Map):
+                op, operands = definition.op, map(self.densified, definition.operands)
+                return self.emitter.once(
+                    ("dense", value), lambda: self.emitter.emit(op, [*operands], tensor(value))
+                )
             shape = tensor(value).dims
             return self.emitter.reshape(self.on(value, everywhere(shape)).values, shape)
         sparse = self.known.sparse.get(value)
@@ -74,6 +81,8 @@ class Inference:
                 self._reduce(statement, op)
             case _:
                 self._move(statement)
+        if isinstance(op, ops.Contract) and any(map(known.is_zero, operands)):
+            known.fills[statement.results[0]] = Fill(0)
 
     # Dense operands.
 
@@ -136,7 +145,7 @@ class Inference:
         if model and fits and model.pattern.format == format_:
             return self.on(operand, replace(model.pattern, format=format_))
         if not sparse or not (sparse.pattern.format == format_ or sparse.pattern.chosen):
-            raise faults.other_format(statement.span, sparse and sparse.pattern.format, format_)
+            raise faults.other_format(statement.span, sparse.pattern.format if sparse else None, format_)
         if named:
             raise faults.other_pattern(statement.span)
         return convert(self.emitter, sparse, format_)
@@ -169,10 +178,9 @@ class Inference:
             known.sparse[result] = self.on(
                 result, reduce(partial(merged, self.emitter, unite=True), fill.patterns)
             )
-        elif (
-            function in ("add", "subtract")
-            and any(map(known.is_full, operands))
-            and not any(operand in known.filled for operand in operands)
+        elif any(map(known.is_full, operands)) and all(
+            known.is_shifted(x) if x in known.filled else x not in known.sparse or function in _SUMS
+            for x in operands
         ):
             self.emitter.statements.append(replace(statement, operands=tuple(map(self.densified, operands))))
         else:
@@ -181,8 +189,10 @@ class Inference:
     def _fill_in(self, statement: Statement, fill: Fill | None = None) -> None:
         """The fault lies with the first statement that left the patterns."""
         known, (result,) = self.known, statement.results
-        earlier = (known.filled[x] for x in statement.operands if x in known.filled and not _is_test(x))
-        known.filled[result] = next(earlier, statement)
+        earlier = [x for x in statement.operands if x in known.filled]
+        # What selects or counts by a test is to blame, rather than the test.
+        blamed = [x for x in earlier if not _is_test(x)] or (earlier if _is_test(result) else [])
+        known.filled[result] = known.filled[min(blamed, key=known.is_shifted)] if blamed else statement
         known.fills.update({result: fill} if fill else {})
 
     def _contract(self, statement: Statement, op: ops.Contract) -> None:
@@ -259,16 +269,15 @@ class Inference:
     def _move(self, statement: Statement) -> None:
         """Z-Move."""
         emitter, known, op, operands = self.emitter, self.known, statement.op, statement.operands
-        if isinstance(op, ops.Update) and all(
-            x not in known.sparse or x is not operands[0] for x in operands
-        ):
+        if isinstance(op, ops.Update) and operands[0] not in known.sparse:
             # The derivative of a slice, which is fine if it is only sampled.
             self._fill_in(statement)
             return
         if isinstance(op, _VIEWS) and operands[0] in known.filled and tensor(statement.results[0]).shape:
-            fill = known.fill(operands[0]) if isinstance(op, ops.Transpose) else None
-            moved = [x.transposed(op.permutation) for x in fill.patterns] if fill else []  # type: ignore[union-attr]
-            self._fill_in(statement, fill and Fill(fill.number, tuple(moved)))
+            moved = None
+            if isinstance(op, ops.Transpose) and (fill := known.fill(operands[0])):
+                moved = Fill(fill.number, tuple(x.transposed(op.permutation) for x in fill.patterns))
+            self._fill_in(statement, moved)
             return
         known.refuse_filled(operands)
         parts = [known.sparse[operand] for operand in operands if operand in known.sparse]
@@ -295,6 +304,14 @@ class Inference:
                 known.sparse[result] = Sparse(pattern, emitter.emit(op, values, tensor(values[0])))
             case ops.Gather(axes) if operands[0] in known.sparse and len(parts) == 1 and set(axes) == {None}:
                 emitter.define(result, self._looked_up(operands[0], operands[1:], shape))
+            case ops.Gather((None, 1) | (0, None) as axes) if (
+                len(shape) == 2 and first.dtype is not DType.BOOL
+            ):
+                match known.definitions.get(operands[1]):
+                    case Statement(ops.Broadcast((int(axis),)), (indices,)) if axis == axes.index(None):
+                        known.sparse[result] = contractions.selected(emitter, first, axis, indices)
+                    case _:
+                        raise faults.unsupported(statement)
             case _:
                 raise faults.unsupported(statement)
 

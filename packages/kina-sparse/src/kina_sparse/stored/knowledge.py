@@ -79,6 +79,11 @@ class Knowledge:
                     return True
         return False
 
+    def is_shifted(self, value: Value) -> bool:
+        """Whether a filled value comes of adding a broadcast, as the derivative of a dense `softmax` does."""
+        origin = self.filled[value]
+        return origin.op in (ops.Map("add"), ops.Map("subtract")) and origin.results[0] not in self.fills
+
     def refuse_filled(self, values: Iterable[Value]) -> None:
         for value in values:
             if value in self.filled:

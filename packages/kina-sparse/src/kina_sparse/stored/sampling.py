@@ -180,7 +180,7 @@ class Sampler:
                     inner = tuple((at | bound)[axis] for axis in range(len(old)))
                     return cast(self.element(operands[0], inner), wide(type_.dtype))
 
-                return cast(self.folded(kind, {axis: old[axis] for axis in axes}, body), type_.dtype)  # type: ignore[arg-type]
+                return cast(self.folded(kind, {axis: old[axis] for axis in axes}, body), type_.dtype)
             case _:
                 return None
 
