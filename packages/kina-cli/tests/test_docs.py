@@ -7,6 +7,7 @@ import pytest
 from cli_support import ROOT
 
 import kina
+from kina.cli import main
 
 
 def assert_runs(text, names):
@@ -20,11 +21,22 @@ def test_the_python_page(tmp_path, monkeypatch):
     assert_runs((ROOT / "docs/python.md").read_text("utf-8"), {})
 
 
-def test_the_training_page(tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", ["training", "sparsity"])
+def test_a_page_with_its_own_program(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text = (ROOT / "docs/training.md").read_text("utf-8")
+    text = (ROOT / f"docs/{page}.md").read_text("utf-8")
     source = "\n".join(re.findall(r"```kina\n(.*?)```", text, re.DOTALL))
     assert_runs(text, {"kina": kina, "m": kina.loads(source)})
+
+
+def test_the_sharding_page(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    text = (ROOT / "docs/sharding.md").read_text("utf-8")
+    (tmp_path / "mlp.kina").write_text(re.findall(r"```kina\n(.*?)```", text, re.DOTALL)[0])
+    assert_runs(text, {})
+    [(command, table)] = re.findall(r"\$ kina (plan .*?)\n(.*?)\.\.\.", text, re.DOTALL)
+    assert main(command.split()) == 0
+    assert capsys.readouterr().out.startswith(table)
 
 
 def test_the_readme():

@@ -118,7 +118,8 @@ def call_from_c(path, name, *arrays):
 @pytest.mark.toolchain
 def test_a_built_library_takes_scipy_arrays_and_checks_c_callers(tmp_path):
     (source := tmp_path / "model.kina").write_text(SOURCE)
-    assert main(["build", str(source), "-o", str(path := tmp_path / "model.so")]) == 0
+    path = tmp_path / "model.so"
+    assert main(["build", str(source), "-o", str(path)]) == 0
     assert_calls_work(kina_runtime.load(path))
     header = path.with_suffix(".h").read_text()
     assert "arguments[2]  a.crd1: i32[" in header

@@ -9,6 +9,7 @@ import kina
 import kina_ad
 import kina_runtime
 import kina_types
+from kina_hw.strips import cut_into_strips
 from kina_sparse import structure
 from kina_sparse.structure import elementwise, rules
 from kina_types.core import ops
@@ -245,6 +246,22 @@ def test_batches_vectors_and_gradients():
     a, b = np.stack([matrix("lower", 201, seed=seed) for seed in range(2)]), matrix("", 201)
     np.testing.assert_array_equal(module.batched(a, b[0]), a @ b[0])
     np.testing.assert_array_equal(module.slope(a[0], b), np.tril(b @ b.T))
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [
+        "keep(q @ transpose(q), lower)",
+        "softmax(select(iota(N)[:, None] >= iota(N)[None, :], q @ transpose(q), -inf))",
+    ],
+)
+def test_a_masked_matrix_between_products_is_left_to_be_fused(weights):
+    text = (
+        f"import std.nn {{ softmax }}\nfn f[N](q: f32[N, 4], w: f32[4, 4] is lower) {{ {weights} @ (q @ w) }}"
+    )
+    body = cut_into_strips(structure.resolve(staged(text))).functions[0].body
+    loops = [each for each in body.statements if isinstance(each.op, ops.For)]
+    assert {str(each.results[0].type.dims[1]) for each in loops} == {"4"}
 
 
 def test_a_declared_result_has_its_zeros_whatever_infinities_there_are():

@@ -108,4 +108,4 @@ def local_part(array: Array, layout: Layout, mesh: Mesh, rank: int) -> Array:
         return local_part(zeros.shard.whole(), layout, mesh, rank).copy()
     if mesh.place(rank, layout.partial):
         return np.zeros(mesh.local_shape(layout, array.shape), array.dtype)
-    return mapping.dense(array[(*mesh.region(rank, layout, array.shape), ...)])
+    return mapping.dense(mesh.block(rank, layout, array))

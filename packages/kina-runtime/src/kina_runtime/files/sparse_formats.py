@@ -9,7 +9,7 @@ import numpy as np
 
 from kina_runtime.elements import Array
 from kina_runtime.sparse import scipy_arrays
-from kina_runtime.sparse.levels import NARROW
+from kina_runtime.sparse.levels import NARROW, Entries
 from kina_runtime.values import Unfit
 
 _PARTS = ("format", "shape", "data", "indices", "indptr", "offsets", "row", "col", "coords", "_is_array")
@@ -27,7 +27,7 @@ def parts(value: Any) -> dict[str, Array]:
     return found | own | {"data": entries.values, "format": np.array(b"coo")}
 
 
-def checked(value: Any) -> scipy_arrays.Entries:
+def checked(value: Any) -> Entries:
     try:
         return scipy_arrays.entries_of(value)
     except Unfit as unfit:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
+from kina_smt import Dim
 from kina_sparse.structure.inference import Inference
 from kina_sparse.structure.knowledge import having
-from kina_sparse.structure.regions import EVERYWHERE, NOWHERE, Region, index
+from kina_sparse.structure.regions import EVERYWHERE, NOWHERE, Region, index, slope
 from kina_types.core import ops
 from kina_types.core.ir import Block, Module, Statement, Value
+from kina_types.core.refinements import INDEX
 from kina_types.core.walk import blocks_of, nested, used_values
 
 # A zero in place of an entry that is not used cannot make these give an infinity or NaN.
@@ -40,6 +44,51 @@ def _read(statement: Statement, place: int, wanted: Region, inference: Inference
         case ops.Transpose(permutation):
             return wanted.at([index(axis) for axis in permutation])
     return EVERYWHERE
+
+
+def between_contractions(
+    block: Block, inference: Inference, wanted: Mapping[Value, Region]
+) -> set[Statement]:
+    """The contractions on both sides of a dense matrix that is masked by its diagonals, as in attention.
+
+    kina-hw computes such a matrix in strips, which skips the same zeros and never stores it.
+    """
+    found: set[Statement] = set()
+    for place, seed in enumerate(block.statements):
+        is_dense = isinstance(seed.op, ops.Contract) and all(inference.of(x).is_plain for x in seed.operands)
+        if is_dense and _is_band(wanted.get(seed.results[0], EVERYWHERE)):
+            consumers = _consumers(seed, block.statements[place + 1 :], block, inference)
+            found.update((seed, *consumers) if consumers else ())
+    return found
+
+
+def _is_band(region: Region) -> bool:
+    """Whether it is given by bounds on differences of indices."""
+
+    def is_difference(each: Dim) -> bool:
+        return {slope(each, name) for name in each.variables if name.startswith(INDEX)} == {1, -1}
+
+    return len(region.clauses) == 1 and any(map(is_difference, region.clauses[0]))
+
+
+def _consumers(
+    seed: Statement, later: Sequence[Statement], block: Block, inference: Inference
+) -> list[Statement]:
+    """There are none if the matrix is stored anyway, or has its zeros from a tensor that is."""
+    matrices, found = set(seed.results), []
+    for statement in later:
+        if matrices.isdisjoint(used_values(statement)) or isinstance(statement.op, ops.Reduce):
+            continue
+        others = (inference.of(each) for each in statement.operands if each not in matrices)
+        if not all(each.is_plain or each.is_zero or each.formula is not None for each in others):
+            return []
+        if isinstance(statement.op, ops.Contract):
+            found.append(statement)
+        elif isinstance(statement.op, ops.Map | ops.Transpose | ops.Keep | ops.Structured | ops.Like):
+            matrices.update(statement.results)
+        else:
+            return []
+    return found if matrices.isdisjoint(block.results) else []
 
 
 def near_storage(module: Module) -> set[Value]:

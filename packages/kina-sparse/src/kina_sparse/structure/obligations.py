@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from kina_smt import Discharged, Fact, Outcome, Refuted, Timeout, TooComplexError
+from kina_smt import Dim, Discharged, Fact, Outcome, Refuted, Timeout, TooComplexError
 from kina_sparse.structure.inference import Inference
 from kina_sparse.structure.knowledge import Known, Thin, fact_of, shape
 from kina_sparse.structure.regions import Region, between, box, facts_of, index, index_name, indices
@@ -18,6 +18,7 @@ BROKEN, CROWDED, UNDECIDED = "K5310", "K5320", "K5330"
 
 # Proving `nm` from a fact takes one copy of the fact for each non-zero.
 _MOST_COPIES = 8
+_MOST_FAILURES = 4
 
 
 def failures(inference: Inference) -> Iterator[Diagnostic]:
@@ -73,6 +74,9 @@ class _Obligation:
             assumptions = (*self.facts, *facts_of(clause))
             names = [name for fact in assumptions for name in fact.variables if name.startswith(INDEX)]
             outcomes.append(self.solver.discharge(assumptions, goal, names))
+            # A few failures are enough to choose a small one from, and each may take the solver's whole limit.
+            if sum(not isinstance(each, Discharged) for each in outcomes) >= _MOST_FAILURES:
+                break
         if refuted := [each for each in outcomes if isinstance(each, Refuted)]:
             return min(refuted, key=lambda each: sum(each.counterexample.values()))
         return Timeout() if Timeout() in outcomes else Discharged()
@@ -95,7 +99,7 @@ class _Obligation:
         for other in crowd[:-1]:
             region &= known.region.at((*indices(last), other))
         # A goal that names the entry, so that the counterexample does.
-        [impossible] = facts_of([-1 - sum(indices(last + 1))])
+        [impossible] = facts_of([-sum(indices(last + 1), Dim.of(1))])
         return self._prove(region, impossible)
 
     def _refuted(self, code: str, outcome: Refuted, finding: str, label: str) -> Diagnostic:

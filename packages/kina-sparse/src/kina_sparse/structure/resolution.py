@@ -8,7 +8,7 @@ from itertools import count
 
 from kina_smt import Fact, Solver, TooComplexError
 from kina_sparse.errors import SparseError
-from kina_sparse.structure.demand import demands, near_storage
+from kina_sparse.structure.demand import between_contractions, demands, near_storage
 from kina_sparse.structure.elementwise import QUOTIENTS
 from kina_sparse.structure.inference import Inference, infer
 from kina_sparse.structure.knowledge import fact_of, shape
@@ -58,10 +58,11 @@ class _Rewriter:
 
     def block(self, block: Block) -> Block:
         wanted = demands(block, self.inference) if self.skips else {}
+        whole = between_contractions(block, self.inference, wanted)
         statements = [
             replace(new, operands=self._named(new.operands))
             for statement in block.statements
-            for new in self._statement(statement, wanted)
+            for new in ([statement] if statement in whole else self._statement(statement, wanted))
         ]
         return replace(block, statements=tuple(statements), results=self._named(block.results))
 

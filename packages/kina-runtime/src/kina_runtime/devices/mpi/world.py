@@ -140,8 +140,8 @@ class World:
     def common(self, call: str, sizes: dict[str, int], seed: str | None) -> dict[str, int]:
         """The sizes of a call, which must be the same on every rank, with the first rank's seed."""
         self._agree()
-        first: dict[str, int]
-        its_call, first = self._all.bcast((call, sizes))
+        announced: tuple[str, dict[str, int]] = self._all.bcast((call, sizes))
+        its_call, first = announced
         if its_call != call:
             raise ArgumentError(
                 f"rank {self.rank} and rank 0 differ in the function that they call, or in its types"
