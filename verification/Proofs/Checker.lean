@@ -58,6 +58,11 @@ private theorem supply_sound {Δ a τ} (h : Γ.Grants (supply Δ a τ)) : Suppli
   next found => exact ⟨_, found, subtype_sound h⟩
   next => cases h.1
 
+private theorem loop_covers {index start stop} (covers : ∀ σ, Γ σ → σ ∈ Ω) :
+    ∀ σ, Γ.loop index start stop σ → σ ∈ Ω.loop index start stop := by
+  rintro _ ⟨σ, k, m, low, high, rfl⟩
+  exact List.mem_flatMap.2 ⟨σ, covers σ m, List.mem_map.2 ⟨k, by simp; omega, rfl⟩⟩
+
 theorem Term.faults_sound {term : Term} {Δ τ} (h : term.faults P calls Ω Δ τ = []) (covers : ∀ σ, Γ σ → σ ∈ Ω) :
     Typed P (.among calls) Γ Δ term τ := by
   induction term generalizing Γ Ω Δ τ <;> simp only [Term.faults, List.append_eq_nil_iff] at h
@@ -69,6 +74,15 @@ theorem Term.faults_sound {term : Term} {Δ τ} (h : term.faults P calls Ω Δ �
       obtain ⟨rule, sub⟩ := Context.grants_and.1 (demand_sound h covers)
       exact .T_Tensor found rule (subtype_sound sub)
     next => cases h
+  case find rest =>
+    split at h <;> try split at h
+    next _ _ typed _ bound _ gives =>
+      simp only [List.append_eq_nil_iff] at h
+      have inner name σ (m : Γ.bind name (some bound) σ) : σ ∈ Ω.loop name (.lit 0) bound :=
+        let ⟨σ, k, m, high, same⟩ := m
+        loop_covers covers _ ⟨σ, k, m, Int.natCast_nonneg k, high _ rfl, same⟩
+      exact .T_Find typed gives (demand_sound h.1.1 covers) (demand_sound h.1.2 (inner _)) (rest h.2 (inner _))
+    all_goals cases h
   case lambda body => exact .T_Lambda (body h.2 covers) (subtype_sound (demand_sound h.1 covers))
   case apply =>
     split at h
@@ -91,9 +105,7 @@ theorem Term.faults_sound {term : Term} {Δ τ} (h : term.faults P calls Ω Δ �
   case «for» body =>
     obtain ⟨premises, types⟩ := Context.grants_and.1 (demand_sound h.1 covers)
     rw [Context.grants_and] at types
-    refine .T_For premises (supply_sound types.1) (body h.2 ?_) (subtype_sound types.2)
-    rintro _ ⟨σ, k, m, low, high, rfl⟩
-    exact List.mem_flatMap.2 ⟨σ, covers σ m, List.mem_map.2 ⟨k, by simp; omega, rfl⟩⟩
+    exact .T_For premises (supply_sound types.1) (body h.2 (loop_covers covers)) (subtype_sound types.2)
   case «while» test body =>
     obtain ⟨a, sub⟩ := Context.grants_and.1 (demand_sound h.1.1 covers)
     exact .T_While (supply_sound a) (test h.1.2 covers) (body h.2 covers) (subtype_sound sub)

@@ -102,6 +102,42 @@ private theorem Ty.map_map {δ ε ζ : Type} {f : δ → ε} {g : ε → ζ} {τ
 private theorem eval_set {d : Dim} {index k} (h : d.mentions index = false) : d.eval (σ.set index k) = d.eval σ := by
   induction d <;> simp_all [Dim.mentions, Dim.eval, Sizes.set]
 
+private theorem type_set {τ : Ty Dim} {name} (k) (h : ∀ d ∈ τ.dims, d.mentions name = false) :
+    τ.eval (σ.set name k) = τ.eval σ :=
+  Ty.map_congr fun d mem => eval_set (h d mem)
+
+private theorem finder_sound {finder : Finder} {name π bound ρ} {v : Value} (h : v.HasType P Φ (Ty.eval σ π))
+    (gives : finder.gives name π = some (bound, ρ)) (new : ∀ d ∈ π.dims, d.mentions name = false) :
+    Gives (finder.meaning v) fun found =>
+      (∀ n ∈ bound, found.1 < n.eval σ) ∧ found.2.HasType P Φ (ρ.eval (σ.set name found.1)) := by
+  unfold Finder.gives at gives
+  split at gives <;> cases gives
+  all_goals
+    cases h
+    rename_i x h
+    obtain ⟨shape, data⟩ := x
+    obtain ⟨rfl, size, elements⟩ := h
+    simp only [TensorType.map, List.map, volume, Int.mul_one] at size
+  next n =>
+    have few := List.length_filter_le (data.getD · 0 != 0) (List.range data.size)
+    rw [List.length_range] at few
+    refine .some ⟨?_, .tensor ⟨by simp [TensorType.map, Dim.eval, Sizes.set], by simp [volume], fun v m => ?_⟩⟩
+    · rintro _ ⟨⟩
+      simp only [Dim.eval]
+      omega
+    · obtain ⟨k, kept, rfl⟩ := List.mem_map.1 m.val
+      have := List.mem_range.1 (List.mem_filter.1 kept).1
+      simp only [TensorType.map, Element.map, Element.Has, eval_set (new n (.head _)), Int.ofNat_eq_natCast]
+      omega
+  all_goals
+    have one : 0 < data.size := by omega
+    have has := elements _ (Array.getElem_mem one)
+    refine Gives.map (Q := (· = data[0])) ⟨_, Array.getElem?_eq_getElem one, rfl⟩ ?_
+    rintro _ rfl
+    refine ⟨?_, .unit⟩
+    rintro _ ⟨⟩
+  exact (Int.toNat_of_nonneg has.1).symm ▸ has.2
+
 section
 variable {f : Function} {arguments : List Dim} (natural : ∀ d ∈ arguments, 0 ≤ d.eval σ)
 include natural
@@ -146,6 +182,13 @@ private theorem run_steps (typed : WellTyped P Φ) {final term τ K} (m : Γ σ)
     split
     next => exact .failed
     next passes => exact .give (.tensor (fits (Bool.eq_false_iff.2 passes))) (awaits sub)
+  | T_Find a gives new _ rest =>
+    have new := at_need.1 (new.at m)
+    simp only [Ty.dims, List.forall_mem_append] at new
+    obtain ⟨⟨k, _⟩, found, high, h⟩ := (atom_sound e a).bind fun _ v => finder_sound v gives new.1
+    rw [← type_set k new.2.2] at e
+    rw [← type_set k new.2.1] at stack
+    exact ⟨_, .E_Find found, .run rest ⟨σ, k, m, high, rfl⟩ (.pair h e) stack⟩
   | T_Lambda body sub => exact ⟨_, .E_Lambda, .give (.closure m e body (Ty.sub_refl _) (Ty.sub_refl _)) (awaits sub)⟩
   | T_Apply f a sub =>
     obtain ⟨_, function, closure⟩ := atom_sound e f
@@ -174,7 +217,7 @@ private theorem run_steps (typed : WellTyped P Φ) {final term τ K} (m : Γ σ)
   | T_For premises a body sub =>
     obtain ⟨v, value, h⟩ := a.sound m e
     have premises := premises.at m
-    simp only [countable, at_and, at_need, at_natural] at premises
+    simp only [countable, fresh, at_and, at_need, at_natural] at premises
     exact ⟨_, .E_For value premises.2.1.2,
       .give h (.for m e (Ty.sub_refl _) (Int.self_le_toNat _) premises.1 body (awaits sub))⟩
   | T_While a test body sub =>
@@ -190,8 +233,7 @@ private theorem give_steps {final τ frame K} {v : Value} (h : v.HasType P Φ τ
     refine ⟨_, .E_ForNext, ?_⟩
     split
     next high =>
-      have same : (Ty.pair ρ Δ).eval (σ.set index k) = (Ty.pair ρ Δ).eval σ :=
-        Ty.map_congr fun d mem => eval_set (fresh d mem)
+      have same := type_set (σ := σ) k fresh
       refine .run body ⟨σ, k, m, low, high, rfl⟩ (same ▸ .pair (h.sub sub) e) ?_
       rw [show ρ.eval (σ.set index k) = ρ.eval σ from (Ty.pair.inj same).1]
       exact .for m e (Ty.sub_refl _) (by omega) fresh body stack

@@ -33,6 +33,14 @@ def Atom.value (env : Value) : Atom → Option Value
   | .pair first rest => (first.value env).bind fun v => (rest.value env).map (.pair v)
   | .part whole position => (whole.value env).bind (·.part position)
 
+/-- E-Positions and E-Measure: the dimension that is found, and the result. -/
+def Finder.meaning : Finder → Value → Option (Nat × Value)
+  | .positions, .tensor ⟨[_], data⟩ =>
+    let found := (List.range data.size).filter (data.getD · 0 != 0)
+    some (found.length, .tensor ⟨[found.length], (found.map Int.ofNat).toArray⟩)
+  | .measure, .tensor ⟨[], data⟩ => data[0]?.map (·.toNat, .unit)
+  | _, _ => none
+
 /-- What waits for a value. -/
 inductive Frame where
   | block (σ : Sizes) (env : Value) (rest : Term)
@@ -53,6 +61,9 @@ inductive Step (A : Arithmetic) (P : Program) : State → State → Prop where
   | E_Tensor {σ env K xs y} {op : Op} {a : Atom} {r : TensorType Dim} : (a.value env).bind Value.tensors = some xs →
       op.meaning A σ (r.map (·.eval σ)) xs = some y →
       Step A P (.run σ env (.tensor op a r) K) (if op.fails (r.map (·.eval σ)) xs then .failed else .give (.tensor y) K)
+  | E_Find {σ env K name promises rest found} {finder : Finder} {a : Atom} :
+      (a.value env).bind finder.meaning = some found →
+      Step A P (.run σ env (.find finder name a promises rest) K) (.run (σ.set name found.1) (.pair found.2 env) rest K)
   | E_Lambda {σ env K π ρ body} : Step A P (.run σ env (.lambda π ρ body) K) (.give (.closure σ env body) K)
   | E_Apply {σ env K σ' env' body v} {f a : Atom} : f.value env = some (.closure σ' env' body) →
       a.value env = some v → Step A P (.run σ env (.apply f a) K) (.run σ' (.pair v env') body K)

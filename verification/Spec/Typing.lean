@@ -12,11 +12,16 @@ inductive Atom where
   | pair (first rest : Atom)
   | part (whole : Atom) (position : Nat)
 
+/-- The operations that find a dimension in a tensor at run time. -/
+inductive Finder where
+  | positions | measure
+
 /-- A block or a statement. `Require` is an `If` whose second block is `fail`. -/
 inductive Term where
   | yield (result : Atom)
   | bind (type : Ty Dim) (statement rest : Term)
   | tensor (op : Op) (operands : Atom) (result : TensorType Dim)
+  | find (finder : Finder) (name : String) (operand : Atom) (promises : List Fact) (rest : Term)
   | lambda (parameters result : Ty Dim) (body : Term)
   | apply (function operands : Atom)
   | call (name : String) (arguments : List Dim) (operands : Atom)
@@ -61,9 +66,24 @@ def callable (f : Function) (arguments : List Dim) : Premise :=
   need (arguments.length = f.generics.length) ⋀ each arguments natural ⋀
     each f.facts fun φ => prove (φ.substitute (f.substitution arguments))
 
-/-- The index is a new name for the types that it could change. -/
+/-- Binding the name does not change these types. -/
+def fresh (name : String) (types : Ty Dim) : Premise := need (∀ d ∈ types.dims, d.mentions name = false)
+
 def countable (index : String) (start stop : Dim) (types : Ty Dim) : Premise :=
-  need (∀ d ∈ types.dims, d.mentions index = false) ⋀ natural start ⋀ W_Dim stop
+  fresh index types ⋀ natural start ⋀ W_Dim stop
+
+/-- T-Positions and T-Measure: what the new dimension is less than, if anything, and the type of the result. -/
+def Finder.gives (name : String) : Finder → Ty Dim → Option (Option Dim × Ty Dim)
+  | .positions, .tensor ⟨.plain .bool, [n]⟩ => some (some (.add n (.lit 1)), .tensor ⟨.index n, [.var name]⟩)
+  | .measure, .tensor ⟨.index n, []⟩ => some (some n, .unit)
+  | .measure, .tensor ⟨.plain .i64, []⟩ => some (none, .unit)
+  | _, _ => none
+
+/-- `Γ` with a new variable, which is less than the bound if there is one. -/
+def Context.bind (Γ : Context) (name : String) (bound : Option Dim) : Context := fun inner =>
+  ∃ (σ : Sizes) (k : Nat), Γ σ ∧ (∀ n ∈ bound, k < n.eval σ) ∧ inner = σ.set name k
+
+def keeps (promises : List Fact) : Premise := each promises fun φ => W_Fact φ ⋀ prove φ
 
 /-- `Typed P Φ Γ Δ t τ`: for the sizes in `Γ`, with values of the types `Δ` in scope, `t` gives a `τ`. -/
 inductive Typed (P : Program) (Φ : Instances) : Context → Ty Dim → Term → Ty Dim → Prop where
@@ -72,6 +92,10 @@ inductive Typed (P : Program) (Φ : Instances) : Context → Ty Dim → Term →
       Typed P Φ Γ (.pair ρ Δ) rest τ → Typed P Φ Γ Δ (.bind ρ statement rest) τ
   | T_Tensor {Γ : Context} {Δ} {op : Op} {a : Atom} {xs r τ} : (a.type Δ).bind Ty.tensors = some xs →
       Γ.Grants (W_Type (.tensor r) ⋀ op.rule r xs) → Γ.Sub (.tensor r) τ → Typed P Φ Γ Δ (.tensor op a r) τ
+  | T_Find {Γ : Context} {Δ name promises rest π bound ρ τ} {finder : Finder} {a : Atom} : a.type Δ = some π →
+      finder.gives name π = some (bound, ρ) → Γ.Grants (fresh name (.pair π (.pair τ Δ))) →
+      (Γ.bind name bound).Grants (keeps promises) → Typed P Φ (Γ.bind name bound) (.pair ρ Δ) rest τ →
+      Typed P Φ Γ Δ (.find finder name a promises rest) τ
   | T_Lambda {Γ : Context} {Δ π ρ body τ} : Typed P Φ Γ (.pair π Δ) body ρ → Γ.Sub (.fn π ρ) τ →
       Typed P Φ Γ Δ (.lambda π ρ body) τ
   | T_Apply {Γ : Context} {Δ} {f : Atom} {a π ρ τ} : f.type Δ = some (.fn π ρ) → Supplies Γ Δ a π → Γ.Sub ρ τ →

@@ -37,6 +37,13 @@ def Op.ruleName : Op → String
 
 def Cases.demand (Ω : Cases) (rule : String) (p : Premise) : List String := if Ω.grants p then [] else [rule]
 
+def Finder.ruleName : Finder → String
+  | .positions => "T-Positions"
+  | .measure => "T-Measure"
+
+/-- Stands among the faults where a dimension can take too many values to try. -/
+def unbounded := "a `measure` of a number that is not an Index"
+
 /-- The names of the rules that a term breaks. `calls` lists the instances that are checked. -/
 def Term.faults (P : Program) (calls : List (String × List Nat)) (Ω : Cases) (Δ τ : Ty Dim) : Term → List String
   | .yield a => Ω.demand "T-Block" (supply Δ a τ)
@@ -46,6 +53,17 @@ def Term.faults (P : Program) (calls : List (String × List Nat)) (Ω : Cases) (
     match (a.type Δ).bind Ty.tensors with
     | some xs => Ω.demand op.ruleName ((W_Type (.tensor r) ⋀ op.rule r xs) ⋀ subtype false (.tensor r) τ)
     | none => [op.ruleName]
+  | .find finder name a promises rest =>
+    match a.type Δ with
+    | some π =>
+      match finder.gives name π with
+      | some (some bound, ρ) =>
+        let inner := Ω.loop name (.lit 0) bound
+        Ω.demand finder.ruleName (fresh name (.pair π (.pair τ Δ))) ++ inner.demand finder.ruleName (keeps promises) ++
+          rest.faults P calls inner (.pair ρ Δ) τ
+      | some (none, _) => [unbounded]
+      | none => [finder.ruleName]
+    | none => [finder.ruleName]
   | .lambda π ρ body => Ω.demand "T-Lambda" (subtype false (.fn π ρ) τ) ++ body.faults P calls Ω (.pair π Δ) ρ
   | .apply f a =>
     match f.type Δ with
@@ -79,12 +97,18 @@ def Program.faults (P : Program) (calls : List (String × List Nat)) : List Stri
       f.body.faults P calls Ω (.pair f.parameters .unit) f.results
 
 /-- The calls that a term can make. The checker does not trust this: a call that it missed breaks T-Call. -/
-def Term.calls (Ω : Cases) : Term → List (String × List Nat)
+def Term.calls (Ω : Cases) (Δ : Ty Dim) : Term → List (String × List Nat)
   | .call name arguments _ => Ω.map fun σ => (name, evalArguments σ arguments)
-  | .bind _ a b | .ifValue _ a b | .while _ _ a b => a.calls Ω ++ b.calls Ω
-  | .lambda _ _ body => body.calls Ω
-  | .ifFact φ yes no => yes.calls (Ω.given φ) ++ no.calls (Ω.given (.not φ))
-  | .for index start stop _ _ body => body.calls (Ω.loop index start stop)
+  | .bind ρ statement rest => statement.calls Ω Δ ++ rest.calls Ω (.pair ρ Δ)
+  | .find finder name a _ rest =>
+    match (a.type Δ).bind (finder.gives name) with
+    | some (some bound, ρ) => rest.calls (Ω.loop name (.lit 0) bound) (.pair ρ Δ)
+    | _ => []
+  | .lambda π _ body => body.calls Ω (.pair π Δ)
+  | .ifFact φ yes no => yes.calls (Ω.given φ) Δ ++ no.calls (Ω.given (.not φ)) Δ
+  | .ifValue _ yes no => yes.calls Ω Δ ++ no.calls Ω Δ
+  | .for index start stop ρ _ body => body.calls (Ω.loop index start stop) (.pair ρ Δ)
+  | .while ρ _ test body => test.calls Ω (.pair ρ Δ) ++ body.calls Ω (.pair ρ Δ)
   | .yield .. | .tensor .. | .apply .. | .fail => []
 
 /-- The instances that some calls lead to, if there are fewer than `limit`. -/
@@ -93,7 +117,7 @@ def Program.reach (P : Program) (seen : List (String × List Nat)) :
   | _, [] => some seen
   | 0, _ => none
   | limit + 1, call :: waiting =>
-    let made := (P.lookup call.1).elim [] fun f => f.body.calls (f.cases call.1 [call])
+    let made := (P.lookup call.1).elim [] fun f => f.body.calls (f.cases call.1 [call]) (.pair f.parameters .unit)
     P.reach (call :: seen) limit ((made ++ waiting).eraseDups.filter (· ∉ call :: seen))
 
 end Kina

@@ -41,7 +41,9 @@ private def answer : List Sexp → Reading (List String)
       throw (.notCovered s!"sizes that do not meet the signature of {name}")
     let some calls := P.reach [] instanceLimit [(name, sizes)]
       | throw (.notCovered s!"calls at over {instanceLimit} sizes")
-    let verdict := match P.faults calls with
+    let faults := P.faults calls
+    if unbounded ∈ faults then throw (.notCovered unbounded)
+    let verdict := match faults with
       | [] => [field "verdict" "accepted"]
       | rule :: _ => [field "verdict" "rejected", field "why" rule]
     let some operands := operands | return verdict

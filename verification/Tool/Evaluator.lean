@@ -29,6 +29,8 @@ def State.step (A : Arithmetic) (P : Program) : State → Option State
         (a.value env).map (.give · (.for σ env index (start.eval σ).toNat (stop.eval σ) body :: K))
       else none
     | .while _ a test body => (a.value env).map (.give · (.while σ env test body :: K))
+    | .find finder name a _ rest =>
+      ((a.value env).bind finder.meaning).map fun found => .run (σ.set name found.1) (.pair found.2 env) rest K
     | .fail => some .failed
   | .give v (frame :: K) =>
     match frame with

@@ -233,6 +233,15 @@ private partial def Scope.body (s : Scope) (yields : Yields) : List Sexp → Rea
     | some term, _, _ => .bind (tuple types) term <$> (s.pushTuple labels).body yields rest
     | none, [label], [type] => .bind type <$> s.operation type form <*> (s.push label).body yields rest
     | none, _, _ => unknown form
+  | .list (.atom "let" :: .list declared :: form@(.list [.atom kind, x]) :: .list [.atom "binds", name] :: more) :: rest => do
+    let some finder := [("positions", Finder.positions), ("measure", .measure)].lookup kind | unknown form
+    let (promises, []) := clause "promises" more | unknown (.list more)
+    let name ← readName name
+    let inner ← s.bind name
+    let (labels, types) ← inner.declarations declared
+    let found := if finder matches .positions then Atom.pair (.var 0) .unit else .unit
+    return .find finder name (← s.operand x) (← (promises.getD []).mapM inner.fact)
+      (.bind (tuple types) (.yield found) (← ((inner.pushTuple []).pushTuple labels).body yields rest))
   | .list (.atom "let" :: _ :: _ :: form :: _) :: _ | form :: _ => unknown form
   | [] => throw (.notCovered "a block with no `yield`")
 
