@@ -12,6 +12,7 @@ import pytest
 from plan_yardsticks import STRATEGIES
 from shard_support import assert_same, inputs, on_devices
 
+import kina
 import kina_ad
 import kina_hw
 import kina_shard
@@ -147,6 +148,30 @@ def test_a_conversion_is_made_once_and_outside_the_loop():
     ]
 
 
+def test_gradients_that_a_loop_accumulates_are_reduced_once():
+    body = "var g = zeros([C, C])\nfor k in 0..K { g += grad(fn(v) { sum(tanh(x[k] @ v)) })(w) }\ng"
+    partition = kina_shard.partition(staged("x: f32[K, R @ M.a, C], w: f32[C, C] is replicated", body))
+    assert_same(partition, SIZES)
+    assert partition.moved(SIZES) == 4 * SIZES["C"] ** 2
+
+
+def test_compiled_devices_find_their_own_rows():
+    main = kina.loads("""
+      fn main[M: Mesh(a, b), R, C, K](x: f32[R @ (M.b, M.a), C], rows: Index[R][K])
+        where R % (M.a * M.b) == 0, R >= 1
+      {
+        let slope = grad(fn(y) { sum(y[rows] ** 2) })(x)
+        let term: f32[C] is partial(M.a) = reshard(max(x, axis = 0))
+        (x[rows], slope, argmax(x * f32(iota(R))[:, None], axis = 0), term)
+      }""").main
+    x, rows = np.random.default_rng(0).standard_normal((12, 5), np.float32), np.array([11, 0, 4, 4])
+    looked, slope, best, largest = main(x, rows, M={"a": 2, "b": 3})
+    np.testing.assert_array_equal(looked, x[rows])
+    np.testing.assert_allclose(slope, 2 * x * np.bincount(rows)[:, None])
+    np.testing.assert_array_equal(best, (x * np.arange(12)[:, None]).argmax(0))
+    np.testing.assert_array_equal(largest, x.max(0))
+
+
 def test_sizes_decide_between_moving_the_weight_and_moving_the_rows():
     module = staged(f"{SPLIT}, w: f32[C @ M.a, C]", "x @ w", "f32[R @ M.a, C]", BOTH)
     assert listed(kina_shard.partition(module, {"R": 4096, "C": 64})) == ["all_gather a"]
@@ -160,6 +185,15 @@ def test_a_recursive_function_takes_its_callers_split():
     assert planned(SPLIT, "halve(x, 3)", "f32[R @ M.a, C]", before=before) == []
     # One call cannot prove the split even, so no call has it.
     assert planned(SPLIT, "(halve(x, 3), halve(x[1:], 2))", before=before) == ["all_gather a"]
+
+
+def test_a_recursive_function_may_be_given_either_axis():
+    before = """fn centre[G: Mesh(d), R, C](x: f32[R @ G.d, C], n: i64) -> f32[R @ G.d, C]
+      where R % G.d == 0 {
+      if n <= 0 { x } else { centre(sin(x - mean(x, axis = 0)), n - 1) }
+    }"""
+    body = "(centre(x, 2, G = (M.a,)), centre(x, 3, G = (M.b,)))"
+    assert {"all_reduce a", "all_reduce b"} <= set(planned(SPLIT, body, facts=GRID, before=before))
 
 
 def test_an_axis_of_one_device_moves_nothing():

@@ -8,7 +8,7 @@ from itertools import combinations
 from kina_shard import errors
 from kina_shard.context import Context, divides
 from kina_shard.layouts import Grid, Spread, spell, tensor
-from kina_smt import Compare, Dim, Fact
+from kina_smt import Dim, Fact
 from kina_syntax import Diagnostic, Span
 from kina_types.core import ops
 from kina_types.core.ir import NOWHERE, Block, Function, Statement, Value
@@ -36,9 +36,6 @@ def spread_of(layout: Layout, statement: Statement, context: Context) -> Spread:
     def axis(dim: Dim) -> int:
         if dim in context.grid.dims:
             return context.grid.dims.index(dim)
-        for number, each in enumerate(context.grid.dims):
-            if Compare("==", dim, each) in context.facts:
-                return number
         raise no_axis(dim, statement.span)
 
     type_ = tensor(statement.results[0])
@@ -51,20 +48,13 @@ def spread_of(layout: Layout, statement: Statement, context: Context) -> Spread:
     return spread
 
 
-def hopes(grid: Grid, function: Function, given: Mapping[str, Dim]) -> list[Fact]:
-    """What a function may assume if every call proves it: which generics are axes, and what splits."""
+def hopes(grid: Grid, function: Function) -> list[Fact]:
+    """What a recursive function may assume if every call proves it: that its extents split evenly."""
     types = (*map(tensor, function.body.parameters), *function.result_types)
     extents = dict.fromkeys(e for type_ in types if isinstance(type_, TensorType) for e in type_.dims)
     meshes = [axes for count in grid.axes for axes in combinations(grid.axes, count + 1)]
-    names = {*given, *map(str, grid.dims)}
-    return [
-        *(
-            Compare("==", Dim.var(name), dim)
-            for name, dim in given.items()
-            if dim in grid.dims and name != str(dim)
-        ),
-        *(divides(grid.devices(axes), e) for e in extents if e.variables <= names for axes in meshes),
-    ]
+    known = [extent for extent in extents if extent.variables.isdisjoint(function.binds)]
+    return [divides(grid.devices(axes), extent) for extent in known for axes in meshes]
 
 
 def called(functions: Mapping[str, Function], blocks: list[Block]) -> set[str]:
@@ -79,8 +69,8 @@ def called(functions: Mapping[str, Function], blocks: list[Block]) -> set[str]:
 
 
 def no_axis(dim: Dim, span: Span | None) -> errors.ShardingError:
-    title = f"{dim} is not the same axis of the entry point's mesh in every call"
-    help = "give a recursive function its caller's mesh, with the same axes"
+    title = f"{dim} is not an axis of the entry point's mesh"
+    help = "in flat core, a mesh axis has one name in every function"
     return errors.ShardingError([Diagnostic("error", errors.NO_AXIS, title, span or NOWHERE, help=help)])
 
 

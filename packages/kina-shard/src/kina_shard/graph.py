@@ -182,14 +182,15 @@ class Graph:
         fixed = Spread.whole(len(tensor(value).shape)) if place.frozen else None
         return End(self.node(self.held(value, place.context, partial, VIEW, fixed, stays), place.weight), 0)
 
+    def _split_on(self, value: Value) -> Axes:
+        """The mesh axes that an annotation splits it on, here or before the loops that carry it."""
+        site = self.sites[self.sources[value].end.node]
+        return site.stays if site.fixed is None else sum(site.fixed.splits, ())
+
     def _state(self, loop: Statement, place: _Place) -> list[End]:
         """What a loop carries. If it starts as an annotated split, it should stay split."""
-        ends = []
-        for operand, result in zip(loop.operands, loop.results, strict=True):
-            first = self.sites[self.sources[operand].end.node]
-            stays = first.stays if first.fixed is None else sum(first.fixed.splits, ())
-            ends.append(self._carried(result, place, stays=stays))
-        return ends
+        pairs = zip(loop.operands, loop.results, strict=True)
+        return [self._carried(result, place, stays=self._split_on(first)) for first, result in pairs]
 
     def _define(self, values: Iterable[Value], ends: Iterable[End], place: _Place) -> None:
         for value, end in zip(values, ends, strict=True):
@@ -235,7 +236,7 @@ class Graph:
         self.yields[body] = []
         for position, result in enumerate(body.results):
             maker = makers.get(result)
-            placed = maker if maker and isinstance(maker.op, ops.Placed) else None
+            bound = maker.communicates if maker and isinstance(maker.op, ops.Placed) else None
             if self.sites[self.sources[result].end.node].fixed is not None:
                 end = self.sources[result].end
             elif position in wishes.returns:
@@ -243,9 +244,7 @@ class Graph:
             else:
                 end = self._carried(result, place, partial=False)
             span = maker.span if maker else function.span
-            ending = Statement(
-                ops.Placed(None), (result,), (), span, communicates=placed and placed.communicates
-            )
+            ending = Statement(ops.Placed(None), (result,), (), span, communicates=bound)
             self.yields[body] += self._use([result], [end], place, body, ending)
 
     def _block(
@@ -299,7 +298,11 @@ class Graph:
                 )
                 return [end], [end]
             case ops.Like() if not place.frozen:  # L-Like
-                end = self.sources[statement.operands[1]].end._replace(summed=True)
+                point = statement.operands[1]
+                end = self.sources[point].end._replace(summed=True)
+                if self.sources[point].weight < place.weight:
+                    # Gradients that a loop accumulates can be summed over the devices once, after it.
+                    end = self._carried(statement.results[0], place, stays=self._split_on(point))
                 return [end], [end]
             case ops.If(fact, then, otherwise):  # L-If
                 ends = [self._carried(result, after) for result in statement.results]
@@ -393,11 +396,7 @@ class Graph:
             if given.get(str(dim), dim) != dim:
                 raise no_axis(given[str(dim)], statement.span)
         if function.name not in self.callees:
-            hoped = [
-                fact
-                for fact in hopes(self.grid, function, given)
-                if (function.name, fact) not in self.refuted
-            ]
+            hoped = [fact for fact in hopes(self.grid, function) if (function.name, fact) not in self.refuted]
             facts = tuple(dict.fromkeys((*(at_least(dim, 1) for dim in self.grid.dims), *hoped)))
             sizes = {name: max(0, dim.evaluate(context.expected)) for name, dim in given.items()}
             expected = Expected({**context.expected, **sizes})
