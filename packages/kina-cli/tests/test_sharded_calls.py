@@ -7,7 +7,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from cli_support import assert_close, both_backends, load, normal
+from cli_support import ROOT, assert_close, both_backends, load, normal
 
 import kina
 import kina_runtime
@@ -177,6 +177,14 @@ def test_the_annotations_of_auto_can_be_pasted(command, tmp_path):
     ]
     status, _, errors = command("plan", SOURCE, *words, "--auto", "--memory", "1KiB")
     assert status == 1 and errors.startswith("error[K4")
+
+
+def test_plan_spells_types_as_the_file_does(command):
+    words = "two_axes", "--json"
+    plan = json.loads(command("plan", ROOT / "examples/parallel.kina", *words)[1])
+    assert plan["parameters"]["p"].startswith("Model[V, S, D, H, E, F, L] is ")
+    plan = json.loads(command("plan", SOURCE, "total", "A=2", "A.0=3", "A.1=5", "M=data:2", "--json")[1])
+    assert (plan["total_bytes"], plan["parameters"]) == (60, {"x": "f32[N @ M.data, A.0, A.1]"})
 
 
 def test_emit_shows_the_program_of_one_device(command):

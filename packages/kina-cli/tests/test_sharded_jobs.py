@@ -140,6 +140,16 @@ def test_each_strategy_does_so_on_ranks(ranks, training, tmp_path):
         assert_same(load_file(tmp_path / f"{strategy}.safetensors"), expected)
 
 
+def test_the_example_learns_to_count_under_mpiexec(tmp_path):
+    small = "--steps 41 --batch 8 --context 4 --width 32 --layers 1 --save p.safetensors"
+    words = EXAMPLES / "parallel.py", "fully_sharded", "data:2", "--mpi", *small.split()
+    status, out, errors = finished(*words, ranks=2, cwd=tmp_path, env={"PYTHONSAFEPATH": ""})
+    assert (status, errors) == (0, "")
+    first, _, last = (float(line.split()[-1]) for line in out.splitlines())
+    assert last < 0.9 * first
+    assert load_file(tmp_path / "p.safetensors")["layers.0.up"].shape == (32, 128)
+
+
 def test_gpt2_with_split_blocks_gives_the_same_logits():
     weights, tokens = gpt2_weights(8, 2), [3, 1, 4, 1]
     expected = load(EXAMPLES / "gpt2.kina", backend="interpreter").forward(weights, tokens, H=2)

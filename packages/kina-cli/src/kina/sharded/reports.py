@@ -19,6 +19,7 @@ from kina_smt import Dim
 from kina_types.core import spelling, types
 from kina_types.core.ir import Function
 from kina_types.core.refinements import Layout
+from kina_types.core.substitute import free_variables
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 _MOST_NAMED = 3
@@ -122,7 +123,7 @@ class Report:
         }
 
     def __str__(self) -> str:
-        rows = [("line", "collective", "axes", "bytes", "times", "tensors")]
+        rows: list[tuple[str, ...]] = [("line", "collective", "axes", "bytes", "times", "tensors")]
         for each in self.partition.transfers:
             place = f"{PurePath(each.span.source.name).name}:{each.span.line}" if each.span else "-"
             names = _names(each)[:_MOST_NAMED]
@@ -179,16 +180,42 @@ class Report:
         layouts: dict[str, dict[str, Layout]] = {}
         for (name, path), layout in zip(_leaves(self.job), self.partition.parameters, strict=True):
             layouts.setdefault(name, {})[".".join(path)] = layout
+        staged = dict(self.job.after("stage").parameters)
         return {
-            each.name: spelling.laid_out(each.type, layouts[each.name])
+            each.name: self._spelt(each.type, staged[each.name], layouts[each.name])
             for each in self.job.program.functions[self.job.name].body.parameters
             if each.name in layouts
         }
 
     def _result(self) -> str:
-        paths = map(".".join, _paths(self.job.after("stage").result))
+        staged = self.job.after("stage").result
+        layouts = dict(zip(map(".".join, _paths(staged)), self.partition.results, strict=True))
         [declared] = self.job.program.functions[self.job.name].result_types
-        return spelling.laid_out(declared, dict(zip(paths, self.partition.results, strict=True)))
+        return self._spelt(declared, staged, layouts)
+
+    def _spelt(self, declared: types.Type, staged: types.Type, layouts: Mapping[str, Layout]) -> str:
+        """The type as the program's own file would write it, unless that hides axes in a pack or a tree."""
+        chosen, function = self.job.specialisation, self.job.program.functions[self.job.name]
+        type_ = staged if free_variables(declared) & {*chosen.ranks, *chosen.types} else declared
+        text = spelling.laid_out(type_, layouts, (*function.binds, *self.partition.module.functions[0].binds))
+        for name in _structs(type_):
+            text = text.replace(name, name.rpartition(".")[2])
+        return text
+
+
+def _structs(type_: types.Type) -> Iterator[str]:
+    """The names of the structs that the text of a type mentions, which are qualified if they are imported."""
+    match type_:
+        case types.StructType(name, arguments, _):
+            yield name
+            for argument in arguments:
+                if isinstance(argument, types.StructType | types.TupleType | types.ListType):
+                    yield from _structs(argument)
+        case types.TupleType(items):
+            for item in items:
+                yield from _structs(item)
+        case types.ListType(item, _):
+            yield from _structs(item)
 
 
 def _kind(transfer: Transfer) -> str:

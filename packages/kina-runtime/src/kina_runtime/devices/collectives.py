@@ -66,10 +66,17 @@ def serve(text: str, arrays: list[Array]) -> None:
         raise RunError("K7330", "this is the program of one device, and it has no peers")
     request = _parse(text)
     first_result = len(arrays) - 1 if request.kind == "exchange" else len(arrays) // 2
-    try:
+    with moving_tensors():
         transport.perform(request, arrays[:first_result], arrays[first_result:])
-    except MemoryError:
-        raise RunError("K7210", "out of memory while the devices exchanged their tensors") from None
+
+
+@contextmanager
+def moving_tensors() -> Iterator[None]:
+    """Reports a lack of memory as a program does."""
+    try:
+        yield
+    except MemoryError as error:
+        raise RunError("K7210", f"out of memory while moving tensors between devices: {error}") from None
 
 
 @cache

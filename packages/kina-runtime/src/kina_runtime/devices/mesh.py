@@ -9,6 +9,8 @@ from functools import cached_property
 from itertools import product
 from typing import TypeAlias
 
+from kina_runtime.elements import Array
+
 Region: TypeAlias = tuple[slice, ...]
 
 
@@ -64,6 +66,10 @@ class Mesh:
         """The part of a whole tensor that a device holds."""
         blocks = zip(self.local_shape(layout, shape), layout.splits, strict=True)
         return tuple(slice(at := size * self.place(rank, axes), at + size) for size, axes in blocks)
+
+    def block(self, rank: int, layout: Layout, whole: Array) -> Array:
+        """A view of a device's region."""
+        return whole[self.region(rank, layout, whole.shape)] if whole.ndim else whole
 
     def local_shape(self, layout: Layout, shape: Sequence[int]) -> tuple[int, ...]:
         return tuple(size // self.count(axes) for size, axes in zip(shape, layout.splits, strict=True))

@@ -9,7 +9,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from kina_runtime.devices.collectives import Request, blocks, combine, connected, runs
+from kina_runtime.devices.collectives import Request, blocks, combine, connected, moving_tensors, runs
 from kina_runtime.devices.mesh import Layout, Mesh
 from kina_runtime.devices.shards import local_part
 from kina_runtime.elements import Array
@@ -33,8 +33,9 @@ def run(
     def device(rank: int) -> Sequence[Array]:
         return program(rank, [local_part(array, layout, mesh, rank) for array, layout in arguments])
 
-    made = simulate(mesh, device)
-    return [_joined(mesh, layout, [each[n] for each in made]) for n, layout in enumerate(results)]
+    with moving_tensors():
+        made = simulate(mesh, device)
+        return [_joined(mesh, layout, [each[n] for each in made]) for n, layout in enumerate(results)]
 
 
 def check_size(mesh: Mesh) -> None:
@@ -181,6 +182,5 @@ def _joined(mesh: Mesh, layout: Layout, parts: Sequence[Array]) -> Array:
         ranks = range(mesh.devices) if layout.partial else [owner]
         terms = [rank for rank in ranks if mesh.group(rank, layout.partial) == group]
         terms.sort(key=lambda rank: mesh.place(rank, layout.partial))
-        target = whole[(*mesh.region(owner, layout, whole.shape), ...)]
-        combine("sum", [parts[rank] for rank in terms], target)
+        combine("sum", [parts[rank] for rank in terms], mesh.block(owner, layout, whole))
     return whole

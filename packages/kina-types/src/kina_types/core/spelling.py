@@ -66,7 +66,7 @@ def signature_types(function: Function) -> tuple[list[str], list[str], list[str]
     return parameters, results, list(named.values())
 
 
-def laid_out(type_: Type, layouts: Mapping[str, Layout]) -> str:
+def laid_out(type_: Type, layouts: Mapping[str, Layout], found: Collection[str] = ()) -> str:
     """The type to write for a parameter whose tensors, by dotted path, have these layouts.
 
     The items of a list have one type, so they are written as its first is.
@@ -75,7 +75,7 @@ def laid_out(type_: Type, layouts: Mapping[str, Layout]) -> str:
     for path, _ in paths_under(type_):
         name = ".".join(step or "0" for step in names_along(type_, path))
         placed += [ops.Annotated(path, ops.Placed(layouts[name]))] if name in layouts else []
-    return refined(type_, placed)
+    return refined(type_, placed, found)
 
 
 def refined(type_: Type, annotations: Sequence[ops.Annotated], found: Collection[str] = ()) -> str:

@@ -20,9 +20,9 @@ def collective(
     need(operands, "a collective has an operand")
     count(results, 1 if op.kind == "exchange" else len(operands), "results")
     need(op.mesh and len(set(op.mesh)) == len(op.mesh), "the mesh axes must be distinct, and at least one")
-    for axis in op.mesh:
-        need(axis.variable is not None, f"{axis} is not the name of a mesh axis")
-        scope.dim(axis)
+    for along in op.mesh:
+        need(along.variable is not None, f"{along} is not the name of a mesh axis")
+        scope.dim(along)
     cuts, joins = op.kind in ("reduce_scatter", "all_to_all"), op.kind in ("all_gather", "all_to_all")
     count(op.cut, len(operands) if cuts else 0, "axes to cut")
     count(op.joined, len(operands) if joins else 0, "axes to join")
