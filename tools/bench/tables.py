@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Iterator, Sequence
 
-from . import attention_memory, reports, startup
+from . import attention_memory, reports, sharding, startup
 from .cases import DECODING, GRADIENTS, MODELS, PEERS, ROUTING, SUITE, TRIVIAL_CALL, Case
 from .figures import Figure, show
 from .reports import Report
@@ -25,6 +25,7 @@ def markdown(report: Report) -> str:
         "From source to a first result": [_others(report, [startup.CHECK_NAME, startup.NAME])],
         "Gradients": [_times(report, GRADIENTS), _others(report, [case.name for case in GRADIENTS])],
         "Routing": [_times(report, ROUTING), _others(report, [case.name for case in ROUTING])],
+        "Sharding": [_others(report, [sharding.GPT2_NAME, sharding.SPEED_NAME, sharding.PLAN_NAME])],
         "Other targets": [_others(report, _SMALL)],
         "Built libraries": [_libraries(report)],
         "Wrong results": [_rows([each for each in report.figures if each.role == "error" and each.missed])],
