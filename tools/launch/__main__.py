@@ -33,6 +33,7 @@ def main() -> None:
         case ["wheels", lock, target]:
             options = ["--no-index", f"--find-links={locks.wheelhouse()}", f"--target={target}"]
             locks.run_pip(locks.pinned_python(), "install", Path(lock), *options)
+            locks.restore_libraries(Path(target))
         case _:
             raise SetupError(__doc__)
 

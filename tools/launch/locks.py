@@ -4,6 +4,7 @@ import importlib.util
 import os
 import shutil
 import sys
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -75,6 +76,18 @@ def wheelhouse() -> Path:
     directory = entry("wheelhouse", [lock, identity(python)])
     doing = f"downloading the packages of {lock.relative_to(ROOT)}"
     return provide(directory, doing, lambda: run_pip(python, "download", lock, "--dest", directory))
+
+
+def restore_libraries(target: Path) -> None:
+    """`pip install --target` drops the files that a wheel has for `lib/`, which for mpich are MPI itself."""
+    for installed in target.glob("*.dist-info"):
+        libraries = f"{installed.stem}.data/data/lib/"
+        for wheel in wheelhouse().glob(f"{installed.stem}-*.whl"):
+            with zipfile.ZipFile(wheel) as archive:
+                for member in archive.infolist():
+                    if member.filename.startswith(libraries):
+                        member.filename = "lib/" + member.filename.removeprefix(libraries)
+                        archive.extract(member, target)
 
 
 def rattler(arguments: Sequence[str | Path]) -> str:

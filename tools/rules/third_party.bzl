@@ -62,6 +62,7 @@ def _wheel_repository(rctx):
     rctx.file("requirement.txt", rctx.attr.requirement)
 
     # pip also compiles the bytecode, which a sandboxed test could not keep for the next one.
+    # A wheel's programs and shared libraries go in site/bin and site/lib.
     _launch(rctx, "wheels", "requirement.txt", "site")
     package = '\npackage(default_visibility = ["//visibility:public"])\n'
     rctx.file("BUILD.bazel", package + _WHEEL_BUILD % rctx.attr.deps + rctx.attr.cc_build)
