@@ -39,7 +39,9 @@ def declared (form : List Sexp) : Sexp → Reading Written
     return ⟨← readName label, if let .atom name := element then name else "index", ← dims.mapM readOpenDim, form⟩
   | form => unknown form
 
-def statement : Sexp → Reading (List Written)
+partial def statement : Sexp → Reading (List Written)
+  -- A bound on communication is no part of the meaning.
+  | .list [head, results, form, .list (.atom "communicates" :: _)] => statement (.list [head, results, form])
   | .list [.atom "let", .list results,
       .list (head@(.atom "collective") :: kind :: mesh :: combine :: .list cut :: .list joined :: xs)] =>
     results.zipIdx.mapM fun (result, k) =>

@@ -163,8 +163,8 @@ theorem product_sound {P Q} (met : Met σ (productNeeds Y P Q)) (hx : Holds m (Y
     (hy : Holds m (Y.eval σ) Q y ys) :
     Holds m (Y.eval σ) (P ++ Q) (fun i => x i * y i) fun d i => xs d i * ys d i := by
   simp only [productNeeds, met_cons] at met
-  have free := free_met met.2.1
-  obtain rfl | rfl := of_decide_eq_true met.1
+  have free := free_met met.2.2.1
+  obtain rfl | rfl := of_decide_eq_true met.2.1
   · exact Holds.scale id free hx hy
   · rw [List.append_nil] at free ⊢
     exact (Holds.scale id free hy hx).congr (fun _ => CommRing.mul_comm ..) fun _ _ => CommRing.mul_comm ..

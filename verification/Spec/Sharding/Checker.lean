@@ -91,7 +91,8 @@ def reduceNeeds (mesh : List Dim) (n b : Nat → Dim) (X : Layout) : List Nat �
       reduceNeeds mesh n b X axes
 
 def productNeeds (Z : Layout) (P Q : List Nat) : List Need :=
-  [.covered (P = [] ∨ Q = []) "a product of two partial sums", Z.free (P ++ Q)]
+  [.rule (P ++ Q).Nodup "both factors are partial sums over one mesh axis",
+    .covered (P = [] ∨ Q = []) "a product of two partial sums", Z.free (P ++ Q)]
 
 /-- `Y` is a layout of `f` of the operands, all of which are cut like it. -/
 def linearNeeds (Y : Layout) : Elementwise → List (List Nat) → List Need
