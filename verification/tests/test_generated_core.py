@@ -5,6 +5,7 @@
 
 import os
 from collections import Counter
+from dataclasses import replace
 from random import Random
 
 import differential
@@ -17,7 +18,7 @@ from kina_smt import Compare, Dim
 from kina_types.core import ops
 from kina_types.core.facts import at_least, in_range
 from kina_types.core.types import FunctionType, Index
-from kina_types.core.verify import program, scope, structures, tensors
+from kina_types.core.verify import program, scope, structures, tensors, verify
 
 SEEDS = range(*map(int, os.environ.get("KINA_RANDOM_SEEDS", "0:800").split(":")))
 MUTANTS = 2
@@ -69,6 +70,19 @@ def test_the_corpus_is_wide(corpus):
     ran = {op for case, answer in corpus if was_run(answer) for op in case.operations}
     others = {ops.If, ops.For, ops.While, ops.Require, ops.Call, ops.Lambda, ops.Apply, ops.Build, ops.Part}
     assert ran == {*TENSOR_OPERATIONS, *others, ops.Positions, ops.Measure}
+
+
+def test_what_python_accepts_for_all_sizes_lean_accepts_at_others(corpus):
+    """Without the facts that pin sizes, the verdict rests on the solver."""
+    random, cases = Random(0), []
+    for case, _ in corpus[::4]:
+        module = replace(case.module, functions=tuple(replace(f, facts=()) for f in case.module.functions))
+        if not verify(module):
+            for _ in range(3):
+                cases.append(Case.of(random, module, {name: random.randint(0, 5) for name in case.sizes}))
+    assert len(cases) >= 200
+    for case, answer in zip(cases, answers(cases), strict=True):
+        assert not (difference := case.difference(answer)), difference
 
 
 def is_caught(corpus, *operations):
