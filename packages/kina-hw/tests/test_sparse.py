@@ -147,6 +147,13 @@ BODIES = {
     "distances": "dense(a * sum((h[:, None, :] - h[None, :, :]) ** 2, 2))",
     "messages": "sum(a[:, :, None] * h[None, :, :], 1)",
     "examples": "vmap(fn(v) { a @ v })(transpose(h))",
+    "edge features": """let e = tanh(a[:, :, None] * h[None, :, :])
+        (dense(max(e, 2)), dense(e @ transpose(h)), dense(e[:, :, 1]), dense(sum(e, 2, keepdims=true)))""",
+    "einsums": '(dense(einsum("ij,id,jd->ij", a, h, h)), einsum("ii->i", a), einsum("ij,ji->", a, a))',
+    "gradient of a changing tensor": """dense(grad(fn(t) {
+        var w = t
+        for i in 0..N { w = tanh(w) * h[i, 0] }
+        sum(w @ h) })(a)) * x""",
     "tangent": "jvp(fn(t) { tanh(t @ h) }, a, a * a)",
     "sparse vector": "let v = sparse(x[0], csf)\n (a @ v, v @ h, sum(v * v), mean(a, 0))",
 }
@@ -155,7 +162,9 @@ BODIES = {
 @pytest.mark.parametrize("name", BODIES)
 def test_sparse_tensors_compose(name):
     both = Both(f"""import std.nn {{ softmax }}
-    fn powers[N](a: f64[N, N], n: i64) -> f64[N, N] {{ if n == 0 {{ a }} else {{ a + a @ powers(a, n - 1) }} }}
+    fn powers[N](a: f64[N, N], n: i64) -> f64[N, N] {{
+      if n == 0 {{ a }} else {{ a + a @ powers(a, n - 1) }}
+    }}
     fn halved[N](a: f64[N, N], n: i64) -> f64[N, N] {{ if n == 0 {{ a }} else {{ halved(0.5 * a, n - 1) }} }}
     fn f[N](x: f64[N, N], h: f64[N, 3]) where N >= 2 {{
       let a = sparse(x, csr)
@@ -163,3 +172,30 @@ def test_sparse_tensors_compose(name):
     }}""")
     for size in (2, 6):
         both.agree(holes(size, size, density=0.5), normal(size, 3, dtype="f64", seed=size))
+
+
+def test_what_is_not_stored_ignores_infinity_and_a_stored_zero_does_not():
+    both = Both("""fn f[N](x: f32[N, N], v: f32[N]) {
+      let a = sparse(x, csr)
+      (a @ v, dense(a * v), (a - a) @ v, dense(a / sum(a, 1, keepdims=true)))
+    }""")
+    product, scaled, zeros, normalised = both.compiled(
+        np.float32([[2, 0], [0, 0]]), np.float32([np.inf, np.nan])
+    )
+    np.testing.assert_array_equal(product, [np.inf, 0])
+    np.testing.assert_array_equal(scaled, [[np.inf, 0], [0, 0]])
+    np.testing.assert_array_equal(zeros, [np.nan, 0])
+    np.testing.assert_array_equal(normalised, [[1, 0], [0, 0]])
+
+
+def test_coordinates_far_more_than_entries_are_sorted_and_multiplied():
+    """This takes the comparison sort, and every level of the workspace's tree."""
+    both = Both("""fn f[M, N](x: f32[M, M], y: f32[M, N]) {
+      dense(sparse(sparse(x, coo) @ sparse(y, coo), csc))
+    }""")
+    both.agree(
+        holes(3, 3, density=1, dtype="f32"),
+        holes(3, 600_000, density=1e-3, dtype="f32"),
+        interpreted=False,
+        tolerance=1e-5,
+    )

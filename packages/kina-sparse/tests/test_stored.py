@@ -1,5 +1,6 @@
 """What inference finds: the format and pattern of results, what is never stored, and what is refused."""
 
+from dataclasses import replace
 from math import prod
 
 import pytest
@@ -8,7 +9,8 @@ import kina_ad
 import kina_sparse
 import kina_types
 from kina_syntax import Source
-from kina_types.core import kir
+from kina_types.core import kir, ops
+from kina_types.core.ir import Module
 from kina_types.core.types import DType
 from kina_types.core.verify import verify
 from kina_types.core.walk import nested
@@ -52,6 +54,10 @@ KEEP_THE_PATTERN = [
     "v[:, None] * a * v[None, :]",
     "select(a != 0, exp(v[:, None] - v[None, :]), 0)",
     "a * (b @ c)",
+    'einsum("ij,id,jd->ij", a, h, h)',
+    "sum(tanh(a[:, :, None] * h[None, :, :]) @ (transpose(h) @ h), 2)",
+    "grad(fn(t) { sum(sum(t[:, :, None] * h[None, :, :], 2) * b) })(a)",
+    "grad(fn(t) { var w = t\n for i in 0..D { w = tanh(w) }\n sum(w @ h) })(a)",
     'einsum("ij,j->ij", a, v)',
     "transpose(transpose(a) * v)",
     "grad(fn(t) { sum(tanh(t @ h)) })(a)",
@@ -148,3 +154,13 @@ def test_loops_are_printed_but_never_read():
     module, faults = kir.read(Source("f.kir", text))
     assert module is None
     assert "its positions are not checked" in faults[0].message
+
+
+def test_the_verifier_checks_the_buffers_of_loops():
+    (function,) = lowered("a @ v").module.functions
+    statements = [
+        replace(each, operands=each.operands[::-1]) if isinstance(each.op, ops.Loops) else each
+        for each in function.body.statements
+    ]
+    broken = replace(function, body=replace(function.body, statements=tuple(statements)))
+    assert ["T-Loops" in fault.title for fault in verify(Module((broken,)), flat=True)] == [True]

@@ -195,6 +195,13 @@ class Inference:
         known.filled[result] = known.filled[min(blamed, key=known.is_shifted)] if blamed else statement
         known.fills.update({result: fill} if fill else {})
 
+    def _sampled(self, statement: Statement, pattern: Pattern) -> None:
+        """For a result that is zero outside the pattern. Until it has values, it is as if filled."""
+        (result,) = statement.results
+        self.known.filled[result] = statement
+        self.known.sparse[result] = self.on(result, pattern)
+        del self.known.filled[result]
+
     def _contract(self, statement: Statement, op: ops.Contract) -> None:
         """Z-Contract."""
         known, (result,) = self.known, statement.results
@@ -204,16 +211,13 @@ class Inference:
         if not (sparse := known.sparse.get(first)):
             known.refuse_filled(statement.operands)
             return
-        if set(labels) <= set(op.result):
-            pattern = sparse.pattern.widened(
-                [op.result.index(label) for label in labels], tensor(result).dims
-            )
-            if other in known.sparse and set(its) == set(labels):
+        axes = [op.result.index(label) if label in op.result else None for label in labels]
+        if _keeps_entries(sparse.pattern, axes):
+            pattern = sparse.pattern.widened(axes, tensor(result).dims)
+            if other in known.sparse and set(its) == set(labels) == set(op.result):
                 its_own = known.sparse[other].pattern.transposed([its.index(label) for label in op.result])
                 pattern = merged(self.emitter, pattern, its_own, unite=False)
-            known.filled[result] = statement
-            known.sparse[result] = self.on(result, pattern)
-            del known.filled[result]
+            self._sampled(statement, pattern)
         elif known.is_dense(other) or set(its) <= set(labels):
             self._accumulate(statement, contractions.of_entries(sparse, labels, other, its, op.result))
         elif other in known.sparse:
@@ -235,6 +239,10 @@ class Inference:
             self.emitter.define(result, self._count(operand, op))
         elif kind == "argmax" or kind == "argmin":
             raise faults.unsupported(statement)
+        elif _keeps_entries(
+            pattern := known.sparse[operand].pattern, axes := _survivors(op, len(pattern.shape))
+        ):
+            self._sampled(statement, pattern.widened(axes, tensor(result).dims))
         elif kind == "sum" and not op.keepdims:
             self._accumulate(statement, plain(known.sparse[operand], op.axes))
         else:
@@ -269,6 +277,9 @@ class Inference:
     def _move(self, statement: Statement) -> None:
         """Z-Move."""
         emitter, known, op, operands = self.emitter, self.known, statement.op, statement.operands
+        if isinstance(op, ops.Update) and (updated := self._updated(statement, op)):
+            known.sparse[statement.results[0]] = updated
+            return
         if isinstance(op, ops.Update) and operands[0] not in known.sparse:
             # The derivative of a slice, which is fine if it is only sampled.
             self._fill_in(statement)
@@ -302,8 +313,8 @@ class Inference:
                 pattern = reduce(partial(merged, emitter, unite=True), [part.pattern for part in parts])
                 values = [self.on(operand, pattern).values for operand in operands]
                 known.sparse[result] = Sparse(pattern, emitter.emit(op, values, tensor(values[0])))
-            case ops.Gather(axes) if operands[0] in known.sparse and len(parts) == 1 and set(axes) == {None}:
-                emitter.define(result, self._looked_up(operands[0], operands[1:], shape))
+            case ops.Gather(axes) if set(axes) == {None} or len(shape) < len(axes):
+                emitter.define(result, self._looked_up(operands, axes, shape))
             case ops.Gather((None, 1) | (0, None) as axes) if (
                 len(shape) == 2 and first.dtype is not DType.BOOL
             ):
@@ -315,14 +326,37 @@ class Inference:
             case _:
                 raise faults.unsupported(statement)
 
-    def _looked_up(self, table: Value, indices: Sequence[Value], shape: Sequence[Dim]) -> Value:
+    def _updated(self, statement: Statement, op: ops.Update) -> Sparse | None:
+        """Whole copies of one pattern can be written, as a derivative does to keep each turn of a loop."""
+        (base, part), shape = statement.operands, tensor(statement.results[0]).dims
+        if not (new := self.known.sparse.get(part)) or not rearranging.takes_entries_whole(
+            new.pattern, op, shape
+        ):
+            return None
+        pattern, old = new.pattern.resized(shape), self.known.sparse.get(base)
+        if not (old.pattern == pattern if old else self.known.is_zero(base)):
+            return None
+        return rearranging.along_added(self.emitter, op, [self.on(base, pattern), new], pattern)
+
+    def _looked_up(
+        self, operands: Sequence[Value], axes: Sequence[int | None], shape: Sequence[Dim]
+    ) -> Value:
         def element(nest: Nest, cursor: Cursor) -> Expr:
             sampler = Sampler(nest, self.known, cursor)
-            return sampler.element(
-                table, tuple(sampler.element(x, sampler.point[: len(shape)]) for x in indices)
-            )
+            return sampler.gathered(operands, axes, sampler.point[: len(shape)])
 
         return at_entries(self.emitter, everywhere(shape or [Dim.of(1)]), element)
+
+
+def _survivors(op: ops.Reduce, rank: int) -> list[int | None]:
+    """The axis of the result that each of the operand becomes."""
+    kept = [axis for axis in range(rank) if op.keepdims or axis not in op.axes]
+    return [None if axis in op.axes else kept.index(axis) for axis in range(rank)]
+
+
+def _keeps_entries(pattern: Pattern, axes: Sequence[int | None]) -> bool:
+    """Whether only axes that a broadcast added are summed away."""
+    return all(new is not None or axis in pattern.added_axes for axis, new in enumerate(axes))
 
 
 def _is_test(value: Value) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 from kina_smt import Dim
 from kina_sparse.stored.building import Emitter, Nest, tensor, vector
@@ -36,6 +37,12 @@ class Pattern:
     chosen: bool = field(default=False, compare=False)
     # How many of the last levels a broadcast added.
     added: int = field(default=0, compare=False)
+    # The extents of the last levels that are dense, which no array fixes.
+    block: tuple[Dim, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        last = takewhile(lambda level: level.kind == "dense", reversed(self.levels))
+        object.__setattr__(self, "block", tuple(extent(level, self.shape) for level in last))
 
     @property
     def levels(self) -> tuple[Level, ...]:
@@ -61,6 +68,15 @@ class Pattern:
         """Whether some positions may be beyond the shape."""
         return any(_overhangs(level, self.shape) for level in self.levels)
 
+    @property
+    def depth(self) -> int:
+        """How many levels it had before any were added."""
+        return len(self.levels) - self.added
+
+    @property
+    def added_axes(self) -> list[int]:
+        return [level.axis for level in self.levels[self.depth :]]
+
     def inside(self, other: Pattern) -> bool:
         return not self._relatives(lambda x: x.within).isdisjoint(other._relatives(lambda x: x.holds))
 
@@ -80,6 +96,10 @@ class Pattern:
         shape = tuple(self.shape[axis] for axis in permutation)
         return Pattern(unnamed(levels), self.arrays, shape, chosen=self.chosen, added=self.added)
 
+    def resized(self, shape: Sequence[Dim]) -> Pattern:
+        """With other extents on the axes that were added."""
+        return replace(self, shape=tuple(shape), within=(), holds=())
+
     def widened(self, axes: Sequence[int | None], shape: Sequence[Dim]) -> Pattern:
         """Each axis becomes one of `shape`, whose others get dense levels at the end.
 
@@ -93,7 +113,8 @@ class Pattern:
         kept += [(Level("dense", axis), ()) for axis in range(len(shape)) if axis not in axes]
         levels = tuple(level for level, _ in kept)
         format_ = self.format if levels == self.levels else unnamed(levels)
-        added = self.added + sum(axis not in axes for axis in range(len(shape)))
+        added = sum(axes[axis] is not None for axis in self.added_axes)
+        added += sum(axis not in axes for axis in range(len(shape)))
         chosen = self.chosen or format_ != self.format
         return Pattern(format_, tuple(x for _, x in kept), tuple(shape), chosen=chosen, added=added)
 
@@ -172,6 +193,7 @@ class Cursor:
     pattern: Pattern
     position: Expr = term(0)  # noqa: RUF009
     keys: tuple[Expr, ...] = ()
+    above: Cursor | None = None
 
     @property
     def done(self) -> bool:
@@ -201,17 +223,17 @@ class Cursor:
                 index,
                 term(0),
                 stop,
-                Cursor(pattern, add(multiply(self.position, width), index), (*self.keys, index)),
+                Cursor(pattern, add(multiply(self.position, width), index), (*self.keys, index), self),
             )
         pos = pattern.arrays[depth][0]
         keys = tuple(nest.index(pattern.arrays[n][-1], index) for n in group(pattern.levels, depth))
         start, stop = nest.index(pos, self.position), nest.index(pos, add(self.position, 1))
-        return Loop(index, start, stop, Cursor(pattern, index, self.keys + keys))
+        return Loop(index, start, stop, Cursor(pattern, index, self.keys + keys, self))
 
-    def loops(self, nest: Nest, depth: int | None = None) -> list[Loop]:
-        """Those down to a depth, or to the entries."""
+    def loops(self, nest: Nest) -> list[Loop]:
+        """Those down to the entries."""
         found, cursor = [], self
-        while not cursor.done and (depth is None or len(cursor.keys) < depth):
+        while not cursor.done:
             found.append(cursor.descend(nest))
             cursor = found[-1].cursor
         return found

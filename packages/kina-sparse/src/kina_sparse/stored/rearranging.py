@@ -9,7 +9,7 @@ from functools import partial
 from kina_smt import Dim
 from kina_sparse.stored.assembly import Entries, listed, require_narrow, stored_as
 from kina_sparse.stored.building import Emitter, Nest, tensor, vector
-from kina_sparse.stored.patterns import Sparse, everywhere, unnamed
+from kina_sparse.stored.patterns import Pattern, Sparse, everywhere, unnamed
 from kina_sparse.stored.sampling import is_squeeze, within
 from kina_sparse.stored.terms import add, cast, row_major, unravel
 from kina_types.core import ops
@@ -33,7 +33,33 @@ def _renumbered(
     return Entries(tuple(shape), columns, entries.payloads, tuple(order))
 
 
+def takes_entries_whole(pattern: Pattern, op: ops.Slice | ops.Update, shape: Sequence[Dim]) -> bool:
+    """Whether a slice between the pattern's shape and another cuts only axes that a broadcast added."""
+    whole = (Dim.of(0), Dim.of(1))
+    return all(
+        axis in pattern.added_axes or (cut == whole and shape[axis] == pattern.shape[axis])
+        for axis, cut in enumerate(zip(op.starts, op.steps, strict=True))
+    )
+
+
+def along_added(
+    emitter: Emitter, op: ops.Slice | ops.Update, operands: Sequence[Sparse], result: Pattern
+) -> Sparse:
+    """Such a slice is the same slice of the values, as a dense tensor with a block for each entry."""
+    axes = result.added_axes
+
+    def blocks(pattern: Pattern) -> tuple[Dim, ...]:
+        return (pattern.positions(pattern.depth), *(pattern.shape[axis] for axis in axes))
+
+    starts, steps = (Dim.of(0), *(op.starts[n] for n in axes)), (Dim.of(1), *(op.steps[n] for n in axes))
+    values = [emitter.reshape(each.values, blocks(each.pattern)) for each in operands]
+    moved = emitter.emit(type(op)(starts, steps), values, TensorType(operands[0].dtype, blocks(result)))
+    return Sparse(result, emitter.reshape(moved, [result.count]))
+
+
 def sliced(emitter: Emitter, sparse: Sparse, op: ops.Slice, shape: Sequence[Dim]) -> Sparse:
+    if takes_entries_whole(sparse.pattern, op, shape):
+        return along_added(emitter, op, [sparse], sparse.pattern.resized(shape))
     entries = listed(emitter, sparse.pattern, sparse.values)
 
     def inside(nest: Nest, entry: Expr) -> Expr:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from kina_smt import Dim
 from kina_sparse.stored import faults
@@ -80,7 +81,7 @@ class Sampler:
         self.nest, self.known, self.cursor, self.along = nest, known, cursor, along
         coordinates, levels = cursor.point(), cursor.pattern.levels
         self.point = tuple(coordinates[axis] for axis in sorted(coordinates))
-        axes = {level.axis for level in levels[: len(levels) - cursor.pattern.added]}
+        axes = {level.axis for level in levels[: cursor.pattern.depth]}
         self._scattered = {coordinates[axis] for axis in (axes if len(axes) > 1 else coordinates)}
         self._written: dict[tuple[Value, Point], Expr] = {}
 
@@ -91,22 +92,45 @@ class Sampler:
         if (value, point) not in self._written:
             statement = self.known.definitions.get(value)
             if sparse := self.known.sparse.get(value):
-                found = self.entry(sparse, point)
+                found = (statement and self._unstretched(statement, sparse, point)) or self.entry(
+                    sparse, point
+                )
             else:
                 found = (statement and self._defined(statement, point)) or self._read(value, point)
             self._written[value, point] = found
         return self._written[value, point]
 
+    def _unstretched(self, statement: Statement, sparse: Sparse, point: Point) -> Expr | None:
+        """A broadcast of the entry at hand, or a product of one, is cheaper to repeat than to store."""
+        op = statement.op
+        cheap = isinstance(op, ops.Broadcast | ops.Transpose) or op == ops.Map("multiply")
+        cheap |= isinstance(op, ops.Contract) and set(op.left) <= set(op.result)
+        if cheap and sparse.pattern.added and self._position(sparse.pattern, point):
+            return self._defined(statement, point)
+        return None
+
     def entry(self, sparse: Sparse, point: Point) -> Expr:
-        own = self.cursor.pattern
-        if set(point) == set(self.point) and len(point) == len(self.point):
-            seen = sparse.pattern.transposed([point.index(coordinate) for coordinate in self.point])
-            if seen == own:
-                return self.nest.read(sparse.values, self.cursor.position)
+        if position := self._position(sparse.pattern, point):
+            return self.nest.read(sparse.values, position)
         position = self.nest.local("p")
         return _if_any(
             position, *locate(self.nest, sparse.pattern, point), self.nest.read(sparse.values, position)
         )
+
+    def _position(self, pattern: Pattern, point: Point) -> Expr | None:
+        """Where a point is in a pattern, if the loops have come down the same levels to it."""
+        own, depth = self.cursor.pattern, pattern.depth
+        cursor: Cursor | None = self.cursor
+        while cursor and len(cursor.keys) > depth:
+            cursor = cursor.above
+        if not cursor or len(cursor.keys) != depth or pattern.arrays[:depth] != own.arrays[:depth]:
+            return None
+        for its, ours in zip(pattern.levels[:depth], own.levels, strict=False):
+            same = point[its.axis] is self.point[ours.axis] and replace(its, axis=ours.axis) == ours
+            if not same or (its.kind == "dense" and pattern.shape[its.axis] != own.shape[ours.axis]):
+                return None
+        extents = self.nest.sizes([Dim.of(1), *(pattern.shape[axis] for axis in pattern.added_axes)])
+        return row_major([cursor.position, *(point[axis] for axis in pattern.added_axes)], extents)
 
     def _read(self, value: Value, point: Point) -> Expr:
         self.known.refuse_filled([value])
@@ -158,8 +182,7 @@ class Sampler:
                     operands[0], tuple(add(start, multiply(x, step)) for x, start, step in moves)
                 )
             case ops.Gather(axes):
-                found = (self.element(indices, point) for indices in operands[1:])
-                return self.element(operands[0], tuple(next(found) if n is None else point[n] for n in axes))
+                return self.gathered(operands, axes, point)
             case ops.Update(starts, steps):
                 inside, inner = within(nest, point, starts, steps, tensor(operands[1]).dims)
                 return self._overlaid(self.element(operands[0], point), operands[1], inside, inner)
@@ -169,8 +192,8 @@ class Sampler:
                 raise faults.unsupported(statement, "this would need every entry of its shape in memory")
             case ops.Contract() as op:
                 return self._contracted(op, operands, point)
-            case ops.Reduce(kind, axes, keepdims) if (
-                kind in nests.COMBINE and operands[0] not in self.known.sparse
+            case ops.Reduce(kind, axes, keepdims) if kind in nests.COMBINE and not self._scatters(
+                operands[0], axes
             ):
                 old = tensor(operands[0]).dims
                 kept = range(len(old)) if keepdims else [n for n in range(len(old)) if n not in axes]
@@ -183,6 +206,15 @@ class Sampler:
                 return cast(self.folded(kind, {axis: old[axis] for axis in axes}, body), type_.dtype)
             case _:
                 return None
+
+    def _scatters(self, value: Value, axes: Sequence[int]) -> bool:
+        """Whether a loop over these axes of a tensor would meet elements that are not stored."""
+        sparse = self.known.sparse.get(value)
+        return sparse is not None and not set(axes) <= set(sparse.pattern.added_axes)
+
+    def gathered(self, operands: Sequence[Value], axes: Sequence[int | None], point: Point) -> Expr:
+        found = (self.element(indices, point) for indices in operands[1:])
+        return self.element(operands[0], tuple(next(found) if n is None else point[n] for n in axes))
 
     def _joined(self, parts: Sequence[Value], axis: int, point: Point) -> Expr:
         start, found = Dim.of(0), None
@@ -204,8 +236,12 @@ class Sampler:
         dtype, at = tensor(operands[0]).dtype, dict(zip(op.result, point, strict=True))
         sides = list(zip(operands, (op.left, op.right), strict=True))
         summed = {n: tensor(operands[0]).dims[op.left.index(n)] for n in op.left if n not in at}
-        stored = [side for side in sides if side[0] in self.known.sparse]
-        if not (stored and summed):
+        stored = [
+            (value, labels)
+            for value, labels in sides
+            if self._scatters(value, [labels.index(label) for label in summed])
+        ]
+        if not stored:
             return cast(self.folded("sum", summed, lambda bound: self.product(sides, at | bound)), dtype)
         matrix, labels = stored[0]
         if len(labels) != 2 or len(summed) != 1:
