@@ -90,7 +90,8 @@ def operation (labels : Labels) (w : Written) : Reading Sharding.Operation := do
   | [.atom "parameter", k] => return .parameter (← readNat k)
   | [.atom "constant", _] | [.atom "size", _] | [.atom "iota"] => return .source s!"{spell (.list w.form)} {w.element}"
   | .atom "map" :: .atom f :: xs => return .map (elementwise labels w xs f) (← xs.mapM value)
-  | [.atom "reduce", .atom "sum", axes, keepdims, x] => return .sum (← numbers axes) (spell keepdims = "true") (← value x)
+  | [.atom "reduce", .atom "sum", axes, keepdims, x] =>
+    return .sum (← numbers axes) (spell keepdims = "true") (← value x)
   | [.atom "reduce", .atom kind, axes, keepdims, x] =>
     return .reduce kind (← numbers axes) (spell keepdims = "true") (← value x)
   | [.atom "contract", l, l', o, x, y] =>

@@ -70,7 +70,8 @@ theorem sum_keepdims_adjoint {s axes : List Nat} (distinct : axes.Nodup) (inside
   rw [List.append_nil, inner, total, ← sumOver_perm (n := extent s) (kept_perm distinct inside), sumOver_append]
   refine (sumOver_bijection id id List.nodup_range kept_distinct (fun j h => ⟨(boxes j).1 h, rfl⟩)
     (fun j h => ⟨(boxes j).2 h, rfl⟩)
-    fun j => sumOver (extent s) axes x j * broadcast ((List.range s.length).map some) t j).trans (sumOver_congr fun j hj => ?_)
+    fun j => sumOver (extent s) axes x j * broadcast ((List.range s.length).map some) t j).trans
+      (sumOver_congr fun j hj => ?_)
   rw [CommRing.mul_comm, ← sumOver_mul]
   refine sumOver_congr fun q hq => ?_
   rw [CommRing.mul_comm]
@@ -86,7 +87,8 @@ example := sum_keepdims_adjoint (R := Int) (s := [2, 3, 4]) (axes := [0, 2]) (by
 /-- Axes of extent 1 do not change row-major order. -/
 theorem flatten_units (a : List (Option Nat)) (j) :
     count (a.map (·.elim 1 n)) = count ((a.filterMap id).map n) ∧
-      flatten (a.map (·.elim 1 n)) (pull a j) = flatten ((a.filterMap id).map n) (pull ((a.filterMap id).map some) j) := by
+      flatten (a.map (·.elim 1 n)) (pull a j)
+        = flatten ((a.filterMap id).map n) (pull ((a.filterMap id).map some) j) := by
   induction a with
   | nil => exact ⟨rfl, rfl⟩
   | cons axis a ih =>
@@ -101,7 +103,8 @@ theorem broadcast_adjoint {s axes : List Nat} {a : List (Option Nat)} (distinct 
     (inside : ∀ k ∈ axes, k < s.length) (others : a.filterMap id = kept s.length axes false) (x t : Tensor R) :
     inner s (broadcast a x) t
       = inner (a.map (·.elim 1 (extent s))) x
-        (reshape ((kept s.length axes false).map (extent s)) (a.map (·.elim 1 (extent s))) (reduceSum s axes false t)) := by
+        (reshape ((kept s.length axes false).map (extent s)) (a.map (·.elim 1 (extent s)))
+          (reduceSum s axes false t)) := by
   have units := others ▸ flatten_units (n := extent s) a
   rw [← reshape_adjoint (units id).1, inner_comm (List.map ..), sum_adjoint distinct inside, inner_comm]
   refine total_congr fun j hj => congrArg (t j * x ·) ?_
@@ -112,7 +115,8 @@ theorem broadcast_adjoint {s axes : List Nat} {a : List (Option Nat)} (distinct 
   · exact Nat.one_pos
   · exact hj v
 
-example := broadcast_adjoint (R := Int) (s := [2, 3, 4]) (axes := [0, 1]) (a := [none, some 2]) (by decide) (by decide) rfl
+example := broadcast_adjoint (R := Int) (s := [2, 3, 4]) (axes := [0, 1]) (a := [none, some 2]) (by decide)
+  (by decide) rfl
 
 /-- `⟨contract x y, t⟩` is one sum, over any list of all the labels, in which the three tensors play one part. -/
 theorem inner_contract {l o labels : List Nat} (hl : l.Nodup) (ho : o.Nodup) (distinct : labels.Nodup)

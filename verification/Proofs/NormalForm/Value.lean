@@ -29,7 +29,8 @@ example (h : 0 < σ "H") :
   same_form (by simpa [Divisors, Dim.eval] using h) ⟨trivial, trivial⟩ (by decide +kernel)
 
 /-- The hypothesis is needed: `H // H` is `1`, but its value at `H = 0` is `0`. -/
-example : (normalise (.div (.var "H") (.var "H"))).eval (fun _ => 0) ≠ (Dim.div (.var "H") (.var "H")).eval fun _ => 0 := by
+example : (normalise (.div (.var "H") (.var "H"))).eval (fun _ => 0)
+    ≠ (Dim.div (.var "H") (.var "H")).eval fun _ => 0 := by
   decide +kernel
 
 /-! ## Under facts. These hold for a divisor of 0 too, unless they say otherwise. -/

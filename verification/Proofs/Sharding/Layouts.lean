@@ -84,12 +84,14 @@ private def operands : List Layout := [⟨[⟨[0], b⟩, ⟨[1], f⟩], []⟩, �
 
 def productPlan (steps : List Step) : Plan where
   mesh := [.var "data", .var "model"]
-  original := ⟨#[([B, F], .parameter 0), ([F, .lit 5], .parameter 1), ([B, .lit 5], .contract [0, 1] [1, 2] [0, 2] 0 1)], [2]⟩
+  original := ⟨#[([B, F], .parameter 0), ([F, .lit 5], .parameter 1),
+    ([B, .lit 5], .contract [0, 1] [1, 2] [0, 2] 0 1)], [2]⟩
   device := ⟨#[([b, f], .compute (.parameter 0)), ([f, .lit 5], .compute (.parameter 1)),
     ([b, .lit 5], .compute (.contract [0, 1] [1, 2] [0, 2] 0 1)), ([b, .lit 5], .move steps 2)], [3]⟩
   parameters := operands
   results := [rows]
-  claims := (operands.zipIdx.map fun (layout, k) => Claim.mk k layout).toArray ++ #[⟨2, { rows with pending := [1] }⟩, ⟨2, rows⟩]
+  claims := (operands.zipIdx.map fun (layout, k) => Claim.mk k layout).toArray ++
+    #[⟨2, { rows with pending := [1] }⟩, ⟨2, rows⟩]
 
 theorem productPlan_accepted :
     check (productPlan (allReduce [1])) = .accepted [(F, .mul (.var "model") f), (B, .mul (.var "data") b)] := by
@@ -106,7 +108,8 @@ example (σ : Sizes) (I : Primitives R) (arguments : Nat → Tensor R) (hB : σ 
 
 example : check (productPlan []) = .rejected 3 "a partial sum is over other mesh axes" := by decide +kernel
 
-example : check (productPlan (allReduce [0])) = .rejected 3 "this reduces over a mesh axis that holds no partial sum" := by
+example : check (productPlan (allReduce [0]))
+    = .rejected 3 "this reduces over a mesh axis that holds no partial sum" := by
   decide +kernel
 
 end Kina.Sharding

@@ -37,7 +37,8 @@ theorem read_sound {σ mesh s b} {X : Layout} {x : Tensor R} {xs} {φ : Position
     · rw [e, unsplit]; rfl
     · simp only [cut, e, e']; exact iff_of_true (offset_lt hd (hi l)) (hi l)
   rw [sumOver_congr fun e he => congrArg _ (steady d hd e he i hi), (fits_met fits).2, extent_blocks, ← Layout.eval_eq]
-  by_cases found : Within (fun k => (X.eval σ k).block) (φs d i) <;> simp only [bounded, inside, found, if_true, if_false]
+  by_cases found : Within (fun k => (X.eval σ k).block) (φs d i) <;>
+    simp only [bounded, inside, found, if_true, if_false]
   · rw [same]; exact h d hd _ found
   · exact (sumOver_zero ..).symm
 

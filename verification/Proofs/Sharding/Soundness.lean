@@ -45,7 +45,8 @@ theorem linear_sound {f} {operands : List Nat} {P : Nat → List Nat} {x : Nat �
 
 /-- The devices hold each argument in its parameter's layout. -/
 def Plan.Given (plan : Plan) (σ : Sizes) (arguments : Nat → Tensor R) (shards : Nat → Shards R) : Prop :=
-  ∀ k (layout : Layout), plan.parameters[k]? = some layout → layout.Holds σ (meshAt σ plan.mesh) (arguments k) (shards k)
+  ∀ k (layout : Layout), plan.parameters[k]? = some layout →
+    layout.Holds σ (meshAt σ plan.mesh) (arguments k) (shards k)
 
 theorem reduction_sound {axes keepdims u} {x : Tensor R} {xs} (met : Met σ (plan.reductionNeeds Y axes keepdims u))
     (h : (plan.layout u).Holds σ (meshAt σ plan.mesh) x xs) :
@@ -169,8 +170,9 @@ theorem claims_hold {arguments shards} (positive : ∀ a, 0 < meshAt σ plan.mes
   rw [Plan.statementNeeds] at met
   rw [runSharded]
   have mirrored {op} (met : Met σ (plan.mirrors v op)) :
-      ∃ x : Nat → Tensor R, run I σ plan.original arguments (plan.origin v) = (op.rename plan.origin).apply I σ arguments
-          (plan.original.shape σ (plan.origin v)) (plan.original.shape σ) x ∧
+      ∃ x : Nat → Tensor R, run I σ plan.original arguments (plan.origin v)
+          = (op.rename plan.origin).apply I σ arguments
+            (plan.original.shape σ (plan.origin v)) (plan.original.shape σ) x ∧
         ∀ u ∈ op.operands, (plan.layout u).Holds σ (meshAt σ plan.mesh) (x (plan.origin u))
           (if u < v then runSharded I σ (meshAt σ plan.mesh) plan.device shards u else fun _ _ => 0) := by
     simp only [Plan.mirrors, met_cons] at met
