@@ -17,6 +17,7 @@ Types are written with the expression nodes, because only name resolution can te
     fn(A) -> B             FunctionType((A,), B)
 
 The `effects` of a node are what its `with` lists, each a Name or a Subscript of one. `Pure` is a Name too.
+What it `requires` are capabilities, each a Name or a Call of one.
 """
 
 from __future__ import annotations
@@ -241,11 +242,19 @@ class RunTimeDim(Node):
 
 @dataclass(frozen=True)
 class FunctionType(Node):
-    """`fn(A, B) -> C with D`: only in a type."""
+    """`fn(A, B) -> C with D requires E`: only in a type."""
 
     parameters: tuple[Expr, ...]
     result: Expr
     effects: tuple[Expr, ...] = ()
+    requires: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True)
+class TargetHas(Node):
+    """`target has capability`."""
+
+    capability: Expr
 
 
 @dataclass(frozen=True)
@@ -336,6 +345,7 @@ Expr: TypeAlias = (
     | Refined
     | ByPath
     | Route
+    | TargetHas
 )
 
 
@@ -387,16 +397,32 @@ class Assign(Node):
 
 @dataclass(frozen=True)
 class Range(Node):
-    """`start..stop`: only in a For."""
+    """`start..stop by step`: only in a For or a GridAxis."""
 
     start: Expr
     stop: Expr
+    step: Expr | None = None
 
 
 @dataclass(frozen=True)
 class For(Node):
     pattern: Pattern
     iterable: Range | Expr
+    body: Block
+
+
+@dataclass(frozen=True)
+class GridAxis(Named):
+    """`name in range`."""
+
+    range: Range
+
+
+@dataclass(frozen=True)
+class Parallel(Node):
+    """`parallel i in 0..M by T, j in 0..N { ... }`."""
+
+    axes: tuple[GridAxis, ...]
     body: Block
 
 
@@ -416,7 +442,7 @@ class ExprStatement(Node):
     value: Expr
 
 
-Statement: TypeAlias = Let | Assign | For | While | Require | ExprStatement
+Statement: TypeAlias = Let | Assign | For | Parallel | While | Require | ExprStatement
 
 
 # Declarations
@@ -441,6 +467,8 @@ class Function(Named):
     where: tuple[Expr, ...]
     body: Block | None
     effects: tuple[Expr, ...] = ()
+    requires: tuple[Expr, ...] = ()
+    is_kernel: bool = False
 
 
 @dataclass(frozen=True)

@@ -33,17 +33,28 @@ class Builder:
 
     generics = parameters = fields = where = types = patterns = items = _sequence
     operations = effects = clauses = _sequence
+    requires = _sequence
     result = annotation = default = bound = _optional
 
     # Declarations
 
     def function(self, parts: Parts) -> ast.Function:
-        _, name, generics, _, parameters, _, (result, where, effects), body = parts
+        keyword, name, generics, _, parameters, _, (result, where, effects, requires), body = parts
         signature = (name.text, generics, _typed(parameters), result, where)
-        return ast.Function(*signature, body, effects, **_named(name, parts))
+        contract = (effects, requires, keyword.text == "kernel")
+        return ast.Function(*signature, body, *contract, **_named(name, parts))
 
     def contract(self, parts: Parts) -> Parts:
-        return [*parts, ()]
+        return [*parts, (), ()]
+
+    def bounded_contract(self, parts: Parts) -> Parts:
+        return [*parts[0], parts[1] if parts[1:] else ()]
+
+    def unbounded(self, parts: Parts) -> Parts:
+        return [self._optional(parts), (), ()]
+
+    def facts_alone(self, parts: Parts) -> Parts:
+        return self.facts_then_effects([*parts, ()])
 
     def facts_then_effects(self, parts: Parts) -> Parts:
         result, *where, effects = parts
@@ -117,6 +128,11 @@ class Builder:
     def bounded_function_type(self, parts: Parts) -> ast.FunctionType:
         return ast.FunctionType(_plain(parts[2]), parts[4], parts[5], span=_span([parts[0], *parts[5]]))
 
+    def requiring_function_type(self, parts: Parts) -> ast.FunctionType:
+        first, _, parameters, _, result, *effects, requires = parts
+        bound = effects[0] if effects else ()
+        return ast.FunctionType(_plain(parameters), result, bound, requires, span=_span([first, *requires]))
+
     def refined(self, parts: Parts) -> ast.Refined:
         return ast.Refined(parts[0], parts[1], span=_span([parts[0], *parts[1]]))
 
@@ -173,6 +189,12 @@ class Builder:
     def for_(self, parts: Parts) -> ast.For:
         return ast.For(parts[1], parts[2], parts[3], span=_span(parts))
 
+    def parallel(self, parts: Parts) -> ast.Parallel:
+        return ast.Parallel(tuple(parts[1:-1]), parts[-1], span=_span(parts))
+
+    def grid_axis(self, parts: Parts) -> ast.GridAxis:
+        return ast.GridAxis(parts[0].text, parts[1], **_named(parts[0], parts))
+
     def while_(self, parts: Parts) -> ast.While:
         return ast.While(parts[1], parts[2], span=_span(parts))
 
@@ -180,7 +202,7 @@ class Builder:
         return ast.Require(parts[1], span=_span(parts))
 
     def range_(self, parts: Parts) -> ast.Range:
-        return ast.Range(parts[0], parts[1], span=_span(parts))
+        return ast.Range(*parts, span=_span(parts))
 
     def name_pattern(self, parts: Parts) -> ast.Pattern:
         (name,) = parts
@@ -221,6 +243,9 @@ class Builder:
 
     def compare(self, parts: Parts) -> ast.Compare:
         return ast.Compare(tuple(token.text for token in parts[1::2]), tuple(parts[::2]), span=_span(parts))
+
+    def target_has(self, parts: Parts) -> ast.TargetHas:
+        return ast.TargetHas(parts[1], span=_span(parts))
 
     def group(self, parts: Parts) -> ast.Node:
         inner: ast.Node = parts[1]

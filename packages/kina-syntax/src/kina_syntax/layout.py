@@ -3,7 +3,8 @@
 A newline ends a statement, except inside `()` or `[]` (unless within a `{}` there), after an operator or a
 comma, or before `->`, `where`, `else` or a body's `{`. What is left has exactly one _END between statements.
 This is also where `struct`, `type`, `const`, `import`, `effect`, `format`, `structure`, `where`, `with`,
-`handle`, `var`, `is`, `route`, `to` and `top` become keywords; elsewhere they are names.
+`handle`, `var`, `is`, `route`, `to`, `top`, `kernel`, `parallel`, `by`, `requires` and `target has` become
+keywords; elsewhere they are names.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ OPENERS = frozenset(OPENER.values())
 DECLARATIONS = {
     word: word.upper()
     for word in ("fn", "struct", "type", "const", "import", "effect", "format", "structure")
-}
+} | {"kernel": "FN"}
 
 _CONTINUED_AFTER = frozenset(
     ("SIGN", "STAR", "PRODUCT", "POWER", "COMPARE", "UPDATE", "AND", "OR", "NOT", "COLON", "DOT")
@@ -36,6 +37,8 @@ _CONTINUED_AFTER = frozenset(
     "_IS",
     "_TO",
     "_TOP",
+    "_BY",
+    "_REQUIRES",
 }
 _ROUTE_WORDS = (("to", "_TO"), ("where", "_WHERE"), ("top", "_TOP"))
 _OPERAND_ENDS = frozenset(("NAME", "LITERAL", *OPENER))
@@ -116,6 +119,23 @@ def _declaration(tokens: list[Token], at: int) -> tuple[Chunk, int]:
                 stack[-1].bodies_due += 1 + (tokens[at].type == "LBRACE")
         elif token.text == "is" and kept and kept[-1].type in _OPERAND_ENDS:
             token.type = "_IS"
+        elif token.text == "by" and kept and kept[-1].type in _OPERAND_ENDS:
+            token.type = "_BY"
+        elif token.text == "has" and kept and kept[-1].text == "target":
+            kept[-1].type, token.type = "TARGET", "_HAS"
+        elif token.text == "requires" and kept and _starts_effects(tokens, at, kept[-1], stack):
+            if kept[-1].type == "_COMMA":
+                kept.pop()
+            token.type = "_REQUIRES"
+            if not stack or stack[-1].opener.type != "LBRACKET":
+                _join_capabilities(tokens, at)
+        elif (
+            token.text == "parallel"
+            and stack
+            and (_type_at(tokens, at), _type_at(tokens, at + 1)) == ("NAME", "_IN")
+        ):
+            token.type = "PARALLEL"
+            stack[-1].bodies_due += 1
         elif token.text == "route" and kept and kept[-1].type != "DOT" and _marks_route(tokens, at):
             token.type = "ROUTE"
         elif token.text == "where" and first.type == "EFFECT" and kept[-1].type in _OPERAND_ENDS:
@@ -155,12 +175,15 @@ def _type_at(tokens: list[Token], at: int) -> str:
 
 
 def _starts_contract(tokens: list[Token], at: int) -> bool:
-    """Whether a `where`, `with` or `is` is at `at`. No statement starts with two names."""
-    return tokens[at].text in ("where", "with", "is") and _type_at(tokens, at + 1) in ("NAME", "LITERAL")
+    """Whether a `where`, `with`, `requires` or `is` is at `at`. No statement starts with two names."""
+    return tokens[at].text in ("where", "with", "requires", "is") and _type_at(tokens, at + 1) in (
+        "NAME",
+        "LITERAL",
+    )
 
 
 def _starts_effects(tokens: list[Token], at: int, last: Token, stack: list[_Bracket]) -> bool:
-    """Whether the `with` before `at` is the keyword: it follows an operand, or the comma of a fact."""
+    """Whether the `with` or `requires` before `at` is a keyword: it follows an operand or a fact's comma."""
     if last.type == "_COMMA":
         return not stack and _type_at(tokens, at) == "NAME"
     return last.type in _OPERAND_ENDS
@@ -181,9 +204,24 @@ def _join_effects(tokens: list[Token], at: int) -> None:
         comma, at = at, _after_newlines(tokens, at + 1)
         if (_type_at(tokens, comma), _type_at(tokens, at)) != ("_COMMA", "NAME"):
             return
-        if _type_at(tokens, at + 1) in ("COLON", "_EQUALS") or tokens[at].text == "where":
+        if _type_at(tokens, at + 1) in ("COLON", "_EQUALS") or tokens[at].text in ("where", "requires"):
             return
         tokens[comma].type = "_ALSO"
+
+
+def _join_capabilities(tokens: list[Token], at: int) -> None:
+    """Makes _ALSO of each comma from `at` that is between two of the form `name(...)`."""
+    at, comma = _after_newlines(tokens, at), None
+    while (_type_at(tokens, at), _type_at(tokens, at + 1)) == ("NAME", "LPAR"):
+        if comma is not None:
+            comma.type = "_ALSO"
+        at, depth = at + 2, 1
+        while at < len(tokens) and depth:
+            depth += (tokens[at].type in OPENERS) - (tokens[at].type in OPENER)
+            at += 1
+        if _type_at(tokens, at) != "_COMMA":
+            return
+        at, comma = _after_newlines(tokens, at + 1), tokens[at]
 
 
 def _starts_handler(tokens: list[Token], at: int, last: Token) -> bool:

@@ -9,8 +9,6 @@ from kina_syntax.layout import DECLARATIONS
 from kina_syntax.lexer import RESERVED, Token
 from kina_syntax.source import Span
 
-UNSUPPORTED_DECLARATIONS = {"kernel": "kernels"}
-
 _OTHER_SPELLINGS = {
     "&&": "and", "&": "and", "||": "or", "|": "or", "!": "not", "~": "not", "^": "**", "=>": "->",
     "def": "fn", "func": "fn", "function": "fn", "class": "struct", "elif": "else if",
@@ -25,10 +23,6 @@ _WORDS = {
 }  # fmt: skip
 
 
-def not_supported(feature: str, span: Span) -> Diagnostic:
-    return Diagnostic("error", "K1080", f"this version of Kina does not support {feature}", span)
-
-
 def unexpected(tokens: list[Token], at: int, accepted: Set[str]) -> Diagnostic:
     """Why `tokens[at]`, or the end if there is none, cannot follow what is before it."""
     token = tokens[min(at, len(tokens) - 1)]
@@ -36,17 +30,12 @@ def unexpected(tokens: list[Token], at: int, accepted: Set[str]) -> Diagnostic:
         return token.value
     if at == 0:
         return _not_a_declaration(tokens)
-    previous = tokens[at - 1]
     if at == len(tokens):
         end = Span(token.span.source, token.span.end, token.span.end)
         token = Token("_END", "\n", end)
     if token.text == "return":
         cure = "a block's value is its last expression; to leave early, put the rest under `else`"
         return Diagnostic("error", "K1070", "Kina has no `return`", token.span, help=cure)
-    if token.text == "requires" and "LBRACE" in accepted:
-        return not_supported("capabilities (`requires`)", token.span)
-    if (previous.text, token.text) == ("target", "has"):
-        return not_supported("tests of the target", previous.span)
     found = "the end of the line" if token.text == "\n" else f"`{token.text}`"
     title = f"expected {_expected(accepted)}, found {found}"
     return Diagnostic("error", "K1060", title, token.span, help=_cure(tokens, at, token, accepted))
@@ -54,9 +43,9 @@ def unexpected(tokens: list[Token], at: int, accepted: Set[str]) -> Diagnostic:
 
 def _not_a_declaration(tokens: list[Token]) -> Diagnostic:
     token = tokens[0]
-    if token.text in UNSUPPORTED_DECLARATIONS:
-        return not_supported(UNSUPPORTED_DECLARATIONS[token.text], token.span)
-    cure = "a file holds `fn`, `struct`, `type`, `const`, `effect`, `format`, `structure` and `import`"
+    cure = (
+        "a file holds `fn`, `kernel`, `struct`, `type`, `const`, `effect`, `format`, `structure` and `import`"
+    )
     if token.text in ("//", "/"):
         cure = "a comment starts with `#`"
     if token.text in ("let", "var") or [second.text for second in tokens[1:2]] == ["="]:
@@ -100,6 +89,12 @@ def _cure(tokens: list[Token], at: int, token: Token, accepted: Set[str]) -> str
         return "a clause is written `operation(a, b) => ...` or `return y => ...`"
     if tokens[0].type == "EFFECT" and token.type != "_WITH":
         return "an effect lists operations with no bodies, as in `effect Log { fn log(x: f32) }`"
+    if token.type == "_REQUIRES" or previous.type in ("_REQUIRES", "_HAS"):
+        return (
+            "capabilities come last in a signature or a function type, as in `requires mma(bf16), simd(512)`"
+        )
+    if token.type == "_BY":
+        return "`by` follows a range, as in `for k in 0..K by 64`"
     if token.type == "_WITH":
         return "`with` follows the signature of a declared function, a function type, or what is handled"
     if respelling := _respelling(token) or _respelling(previous):

@@ -42,8 +42,7 @@ def parse(source: Source) -> tuple[ast.Module, tuple[Diagnostic, ...]]:
 
 
 def _starts_afresh(first: Token) -> bool:
-    starts = first.text in layout.DECLARATIONS or first.text in messages.UNSUPPORTED_DECLARATIONS
-    return starts or (first.span.column == 1 and first.type in ("NAME", "BINDER"))
+    return first.text in layout.DECLARATIONS or (first.span.column == 1 and first.type in ("NAME", "BINDER"))
 
 
 @cache

@@ -26,12 +26,18 @@ def unparse(node: ast.Node) -> str:
         case ast.Broken() | ast.Function(body=None):
             return node.span.text
         case ast.Function(name, generics, parameters, result, where, ast.Block() as body, effects):
-            signature = f"fn {name}{_generics(generics)}{_list('()', parameters)}{_result(result, effects)}"
-            return signature + _where(where) + unparse(body)
+            bounded = bool(effects or node.requires)
+            signature = (
+                f"{name}{_generics(generics)}{_list('()', parameters)}{_result(result, effects, bounded)}"
+            )
+            requires = _joined("requires ", node.requires) + " " * bool(node.requires)
+            return (
+                f"{'kernel' if node.is_kernel else 'fn'} {signature}{_where(where)}{requires}{unparse(body)}"
+            )
         case ast.Effect(name, generics, operations, comments):
             return f"effect {name}{_generics(generics)} {_lines('{}', operations, '', comments)}"
         case ast.Operation(name, generics, parameters, result, where):
-            signature = f"fn {name}{_generics(generics)}{_list('()', parameters)}{_result(result, ())}"
+            signature = f"fn {name}{_generics(generics)}{_list('()', parameters)}{_result(result, (), False)}"
             return signature + _joined(" where ", where)
         case ast.Struct(name, generics, where, fields, comments):
             return f"struct {name}{_generics(generics)}{_where(where)}{_lines('{}', fields, ',', comments)}"
@@ -60,9 +66,17 @@ def unparse(node: ast.Node) -> str:
             return f"{unparse(target)} {operator or ''}= {unparse(value)}"
         case ast.For(pattern, iterable, body):
             return f"for {unparse(pattern)} in {unparse(iterable)} {unparse(body)}"
-        case ast.Range(start, stop):
+        case ast.Range(start, stop, step):
             texts = [unparse(start), unparse(stop)]
-            return (" .. " if texts[0][-1] == "." or texts[1][0] == "." else "..").join(texts)
+            return (" .. " if texts[0][-1] == "." or texts[1][0] == "." else "..").join(texts) + _after(
+                " by ", step
+            )
+        case ast.Parallel(axes, body):
+            return f"{_joined('parallel ', axes)} {unparse(body)}"
+        case ast.GridAxis(name, positions):
+            return f"{name} in {unparse(positions)}"
+        case ast.TargetHas(capability):
+            return f"target has {unparse(capability)}"
         case ast.While(condition, body):
             return f"while {unparse(condition)} {unparse(body)}"
         case ast.Require(condition):
@@ -118,10 +132,11 @@ def unparse(node: ast.Node) -> str:
             return f"if {unparse(condition)} {unparse(then)}{_after(' else ', otherwise)}"
         case ast.Closure(parameters, result, body):
             return f"fn{_list('()', parameters)}{_after(' -> ', result)} {unparse(body)}"
-        case ast.FunctionType(parameter_types, result, effects):
-            text = f"fn{_list('()', parameter_types)}{_result(result, effects)}"
+        case ast.FunctionType(parameter_types, result, effects, capabilities):
+            bounded = bool(effects or capabilities)
+            text = f"fn{_list('()', parameter_types)}{_result(result, effects, bounded)}"
             # Or the list of effects would run on into what follows it.
-            return f"({text})" if effects else text
+            return f"({text}{_joined(' requires ', capabilities)})" if bounded else text
         case ast.Refined(plain, refinements):
             return f"{_operand(plain, _SUM)} is {' and '.join(map(unparse, refinements))}"
         case ast.ByPath(located):
@@ -152,7 +167,7 @@ def _level(node: ast.Node) -> int:
             return _LEVELS.get(operator, _PRODUCT)
         case ast.Unary(sign):
             return _NOT if sign == "not" else _SIGNED
-        case ast.Compare():
+        case ast.Compare() | ast.TargetHas():
             return _COMPARE
     return _ATOM
 
@@ -175,9 +190,9 @@ def _joined(prefix: str, items: _Items) -> str:
     return prefix + ", ".join(map(unparse, items)) if items else ""
 
 
-def _result(result: ast.Node | None, effects: _Items) -> str:
-    """A function type is in parentheses if it would take the `with` for its own."""
-    text = "" if result is None else f" -> {_operand(result, _OR if effects else 0)}"
+def _result(result: ast.Node | None, effects: _Items, bounded: bool) -> str:
+    """A function type is in parentheses if it would take the `with` or `requires` for its own."""
+    text = "" if result is None else f" -> {_operand(result, _OR if bounded else 0)}"
     return text + _joined(" with ", effects)
 
 

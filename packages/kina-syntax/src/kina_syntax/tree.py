@@ -36,7 +36,14 @@ def with_comments(node: _N, comments: Sequence[ast.Comment]) -> tuple[_N, list[a
     """
     inner = children(node)
     # These have no closing bracket, so they cannot be laid out one item to a line.
-    unbroken = ("operands", "effects", "refinements", *(["where"] if isinstance(node, ast.Operation) else []))
+    unbroken = (
+        "operands",
+        "effects",
+        "requires",
+        "refinements",
+        "axes",
+        *(["where"] if isinstance(node, ast.Operation) else []),
+    )
     sequences = (value for name, value in vars(node).items() if type(value) is tuple and name not in unbroken)
     items = {id(item) for sequence in sequences for item in sequence}
     within: dict[int, list[ast.Comment]] = defaultdict(list)
