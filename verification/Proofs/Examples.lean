@@ -72,7 +72,8 @@ example : Context.Sub (fun _ => True) (.tensor ⟨.index N, []⟩) (.tensor ⟨.
   have wider : Context.Sub (fun _ => True) (.tensor ⟨.index N, []⟩) (.tensor ⟨.index (.add N (.lit 1)), []⟩) :=
     .S_Tensor (.S_Index fun σ _ => holds_le.2 (Int.le_add_one (Int.le_refl _))) .nil
   exact ⟨Context.sub_trans wider (.S_Tensor .S_Integer .nil),
-    subtyping_sound (σ := fun _ => 2) trivial wider (.tensor ⟨rfl, rfl, fun v m => Array.mem_singleton.1 m ▸ by decide⟩)⟩
+    subtyping_sound (σ := fun _ => 2) trivial wider
+      (.tensor ⟨rfl, rfl, fun v m => Array.mem_singleton.1 m ▸ by decide⟩)⟩
 
 private theorem stuck {s : State} (h : (!s.isFinal && (s.step integers []).isNone) = true) : Stuck integers [] s :=
   stuck_iff.2 (by simpa using h)

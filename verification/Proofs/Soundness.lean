@@ -151,7 +151,8 @@ private theorem dim_substitute (d : Dim) :
     | none => simp [Dim.substitute, Function.substitution, dimAt, Function.sizes, evalArguments, Dim.eval, h]
     | some d =>
       have := natural d (List.mem_of_getElem? h)
-      simp [Dim.substitute, Function.substitution, dimAt, Function.sizes, evalArguments, Dim.eval, h, Int.max_eq_left this]
+      simp [Dim.substitute, Function.substitution, dimAt, Function.sizes, evalArguments, Dim.eval, h,
+        Int.max_eq_left this]
   | _ => simp only [Dim.substitute, Dim.eval, *]
 
 private theorem fact_substitute (φ : Fact) :
