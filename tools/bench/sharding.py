@@ -1,4 +1,4 @@
-"""Measures sharded programs: GPT-2 on two ranks, data-parallel speed-up, and the time to plan a large mesh."""
+"""Measures sharded programs: GPT-2 on two ranks, data-parallel speed-up, and the time to plan."""
 
 import json
 import os

@@ -1,12 +1,14 @@
 """Sharded functions on real processes, started by Kina or by mpiexec, and the examples."""
 
 import importlib
+import os
+import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
 from cli_support import ROOT, assert_close, load, normal
-from mpi_support import finished, needs_linux
+from mpi_support import ends, finished, members, needs_linux, started
 from safetensors.numpy import load_file
 from test_programs import gpt2_weights
 
@@ -63,6 +65,16 @@ def test_a_mesh_that_does_not_fit_is_refused_before_any_work(ranks, message):
     status, out, errors = run("checked", "table=[1,2,3,4]", "places=[0,1]", "M=data:3", ranks=ranks)
     assert (status != 0, out, errors.count("error[K7010]")) == (True, "", 1)
     assert message in errors
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_a_killed_rank_ends_the_job_with_one_message(ranks):
+    with started("-m", "kina", "run", SOURCE, "forever", "x=[1,2]", "M=data:2", "--mpi", ranks=ranks) as job:
+        assert job.stdout.readline() == "running\n"
+        os.kill(next(process for process in members(job) if process != job.pid), signal.SIGKILL)
+        assert ends(job)
+        assert job.wait() != 0
+        assert job.stderr.read().count("error[K7350]: rank ") == 1
 
 
 def test_a_script_passes_shards_on_without_gathering_them():

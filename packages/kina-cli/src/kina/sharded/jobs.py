@@ -32,6 +32,7 @@ def run(opener: Opener, backend: Backend, output: Path | None) -> int:
         _launch(opener, backend, output)
         return 0
     world = mpi.join()
+    world.end_on_signal()
     # Every rank meets the same warnings and errors, and the first speaks for all.
     quiet = contextlib.redirect_stderr(io.StringIO()) if world.rank else contextlib.nullcontext()
     try:

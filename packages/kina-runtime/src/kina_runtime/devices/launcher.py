@@ -13,14 +13,16 @@ import selectors
 import signal
 import socket
 import sys
+import threading
+import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn, TypeAlias
 
-from kina_runtime.errors import RunError
+from kina_runtime.errors import RunError, report
 from kina_runtime.resources import thread_count
 
 MOST_RANKS = 256
@@ -31,6 +33,8 @@ Fail: TypeAlias = Callable[[BaseException], NoReturn]
 _SHARED_MEMORY_ONLY = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm"}
 _SEGMENTS = ("/dev/shm/mpich_", "/dev/shm/ucx_")
 _SET_DEATH_SIGNAL = 1  # PR_SET_PDEATHSIG
+# Long enough for the other survivors to see that this rank was not the one that died.
+_LINGER_SECONDS = 0.3
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -55,6 +59,38 @@ def unlink_segments(process: int) -> None:
         for line in Path(f"/proc/{process}/maps").read_text(errors="replace").splitlines():
             if (path := line.split(maxsplit=5)[-1]).startswith(_SEGMENTS):
                 Path(path).unlink(missing_ok=True)
+
+
+def end_on_signal(rank: int, neighbours: Mapping[int, int]) -> None:
+    """For a rank under another launcher, which signals the survivors when one dies and may then exit with 0.
+
+    `neighbours` has the process of each rank on this host. The first survivor names the one that died.
+    """
+    heard, told = os.pipe()
+
+    def watch() -> None:
+        os.read(heard, 1)
+        dead = [each for each, process in neighbours.items() if not _exists(process)]
+        if dead and rank == min(neighbours.keys() - dead, default=rank):
+            error = RunError("K7350", f"rank {dead[0]} died, so the job was stopped")
+            print(report(error), file=sys.__stderr__, flush=True)
+        time.sleep(_LINGER_SECONDS)
+        os._exit(1)
+
+    # A handler in Python would wait for compiled code to return.
+    os.set_blocking(told, False)
+    signal.set_wakeup_fd(told)
+    for each in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT):
+        signal.signal(each, lambda *_: None)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _exists(process: int) -> bool:
+    try:
+        os.getpgid(process)
+    except OSError:
+        return False
+    return True
 
 
 def launch(count: int, work: Callable[[Fail], None]) -> None:

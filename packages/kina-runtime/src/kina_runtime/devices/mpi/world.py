@@ -31,7 +31,7 @@ from kina_runtime.errors import ArgumentError, DataError, RunError, report
 _Result = TypeVar("_Result")
 
 # How long a rank that has failed in a program waits for the others to notice, before it aborts the job.
-_PATIENCE_SECONDS = 2.0
+_PATIENCE_SECONDS = 1.0
 _SAVED_AT_ONCE = 1 << 23
 
 
@@ -76,6 +76,10 @@ class World:
             os.environ.setdefault("KINA_NUM_THREADS", str(max(1, len(own) // rivals)))
 
     # Failing together.
+
+    def end_on_signal(self) -> None:
+        """Takes over the signals of this process, so it is for commands and not for libraries."""
+        launcher.end_on_signal(self.rank, dict(self._host.allgather((self.rank, os.getpid()))))
 
     @contextmanager
     def together(self, patience: float = float("inf")) -> Iterator[None]:
