@@ -45,6 +45,7 @@ class Context:
         )
         # A plan for an axis of one device is the plan for two, where it would otherwise be arbitrary.
         self._devices = [max(2, expected.get(str(dim), NOMINAL_AXIS)) for dim in grid.dims]
+        self._first = facts
         self._even: dict[tuple[Dim, Axes], bool] = {}
         self._local: dict[tuple[TensorType, tuple[Axes, ...]], TensorType] = {}
         self._blocks: dict[tuple[Dim, Axes], Dim] = {}
@@ -53,13 +54,17 @@ class Context:
         added = tuple(fact for fact in facts if fact not in self.facts)
         if not added:
             return self
-        return Context(self.grid, self.solver, self.facts + added, self.expected, self.assumed)
+        inner = Context(self.grid, self.solver, self.facts + added, self.expected, self.assumed)
+        inner._first = self._first
+        return inner
 
     def equal(self, left: Dim, right: Dim) -> bool:
         return left == right or self.solver.proves(self.facts, Compare("==", left, right))
 
     def proves_even(self, extent: Dim, axes: Axes) -> bool:
-        return self.solver.proves(self.facts, divides(self.grid.devices(axes), extent))
+        fact = divides(self.grid.devices(axes), extent)
+        # More facts can hide a proof from the solver, so the function's own are tried alone first.
+        return self.solver.evident(self._first, fact) or self.solver.proves(self.facts, fact)
 
     def even(self, extent: Dim, axes: Axes) -> bool:
         """L-Even."""

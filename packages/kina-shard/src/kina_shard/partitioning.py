@@ -26,6 +26,18 @@ from kina_types.core.refinements import Layout
 from kina_types.core.walk import nested
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Planning makes many small objects that all live to its end, which the cycle collector would rescan."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 @dataclass(frozen=True, eq=False)
 class Partition:
     """`module` is the program of every device. It is right for all sizes that meet its entry point's facts.
@@ -61,22 +73,11 @@ class Partition:
             if any(sizes.get(str(axis)) != 1 for axis in each.mesh)
         )
 
+    @_uncollected()
     def peak(self, sizes: Mapping[str, int]) -> int:
         """An estimate of the most bytes that one device holds, with its arguments and results."""
         found = {name: dim.evaluate(accounts.Sizes(sizes)) for name, dim in self.balanced.items()}
         return accounts.peak(self.module, {**found, **sizes})
-
-
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """Planning makes many small objects that all live to its end, which the cycle collector would rescan."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _layouts(module: Module) -> list[Layout]:
