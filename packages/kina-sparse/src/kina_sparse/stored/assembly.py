@@ -195,18 +195,13 @@ def _compress(
     def head(nest: Nest, position: Expr) -> Expr:
         return nest.index(heads, position) if heads else position
 
-    def start(nest: Nest, above: Expr) -> Expr:
-        return nest.search(
-            0, nest.size(count), lambda p: compute("less_equal", above, parent(nest, head(nest, p)))
-        )
-
     def crd(level: Level) -> Value:
         if not heads and level.part == "whole":
             return entries.coordinates[level.axis]
         return emitter.tabulate(count, lambda nest, p: _key_of(entries, level, nest, head(nest, p)))
 
     first, *singletons = (crd(pattern.levels[n]) for n in held)
-    pos = emitter.tabulate(pattern.positions(depth) + 1, start)
+    pos = emitter.starts(pattern.positions(depth), count, lambda nest, p: parent(nest, head(nest, p)))
     pattern = replace(pattern, arrays=(*pattern.arrays, (pos, first), *((each,) for each in singletons)))
     return pattern, lambda nest, entry: subtract(nest.index(ranks, entry), 1) if ranks else entry
 

@@ -125,6 +125,20 @@ class Emitter:
             nest.write(result, index, value)
         return nest.finish()[0]
 
+    def starts(self, groups: Dim, count: Dim, group_of: Callable[[Nest, Expr], Expr]) -> Value:
+        """Where each group begins among items that are sorted by group, and where the last ends."""
+        nest = Nest(self)
+        result = nest.result(DType.I64, groups + 1)
+        nest.fill(result, groups + 1, 0)
+        # Each item claims to end its group, and the last claim stands: there is no branch to mispredict.
+        with nest.range(0, nest.size(count)) as item:
+            nest.write(result, add(group_of(nest, item), 1), add(item, 1))
+        end = nest.let("end", 0)
+        with nest.range(0, nest.size(groups + 1)) as place:
+            nest.set(end, compute("maximum", end, nest.read(result, place)))
+            nest.write(result, place, end)
+        return nest.finish()[0]
+
     def take(self, source: Value, places: Value) -> Value:
         return self.tabulate(tensor(places).dims[0], lambda x, n: x.read(source, x.index(places, n)))
 

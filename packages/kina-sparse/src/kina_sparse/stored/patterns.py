@@ -296,12 +296,10 @@ def with_dense_top(emitter: Emitter, pattern: Pattern) -> Pattern:
         return pattern
     crd = pattern.arrays[0][1]
 
-    def start(nest: Nest, row: Expr) -> Expr:
-        return nest.search(
-            0, nest.size(pattern.positions(1)), lambda p: compute("less_equal", row, nest.index(crd, p))
-        )
-
-    starts = emitter.once(("starts", crd), lambda: emitter.tabulate(extent(top, pattern.shape) + 1, start))
+    sizes = extent(top, pattern.shape), pattern.positions(1)
+    starts = emitter.once(
+        ("starts", crd, sizes), lambda: emitter.starts(*sizes, lambda nest, p: nest.index(crd, p))
+    )
     format_ = unnamed([replace(top, kind="dense"), *pattern.levels])
     return Pattern(format_, ((), (starts, crd), *pattern.arrays[1:]), pattern.shape)
 
