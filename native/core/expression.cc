@@ -79,7 +79,8 @@ struct Evaluator {
 constexpr Interval kAnything{INT64_MIN, INT64_MAX};
 
 // For an operation that is monotonic in each operand while the other is fixed.
-Interval at_corners(Evaluator exact, int64_t (Evaluator::*operation)(int64_t, int64_t), Interval a, Interval b) {
+Interval at_corners(Evaluator exact, int64_t (Evaluator::*operation)(int64_t, int64_t), Interval a,
+                    Interval b) {
   const int64_t p = (exact.*operation)(a.low, b.low), q = (exact.*operation)(a.low, b.high);
   const int64_t r = (exact.*operation)(a.high, b.low), s = (exact.*operation)(a.high, b.high);
   return exact.overflowed ? kAnything : Interval{min(min(p, q), min(r, s)), max(max(p, q), max(r, s))};

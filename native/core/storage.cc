@@ -29,10 +29,10 @@ class Scan {
     Atomic<int64_t> unexplained;
     Atomic<bool> broken;
     in_pieces(run_.entries() + run_.parents(), [&](int64_t piece, int64_t pieces) {
+      const int64_t entries = run_.entries(), parents = run_.parents();
       Bits outside = 0;
-      int64_t count = descents(cut(run_.entries(), piece, pieces), cut(run_.entries(), piece + 1, pieces), outside);
-      count -= descents_at_starts(cut(run_.parents(), piece, pieces), cut(run_.parents(), piece + 1, pieces),
-                                  outside);
+      int64_t count = descents(cut(entries, piece, pieces), cut(entries, piece + 1, pieces), outside);
+      count -= descents_at_starts(cut(parents, piece, pieces), cut(parents, piece + 1, pieces), outside);
       unexplained.add(count);
       if (outside >> kSign) broken.store(true);
     });
@@ -131,7 +131,8 @@ struct Explanation {
   Report& report;
 
   Report& about(const Argument& array, int64_t position) {
-    expected(table, type, report) << ", but `" << table.text(table.at(table.arguments, &array - arguments).path);
+    const TensorType& own = table.at(table.arguments, &array - arguments);
+    expected(table, type, report) << ", but `" << table.text(own.path);
     return report << "` has " << index_at(array, position) << " at position " << position;
   }
 
@@ -141,7 +142,8 @@ struct Explanation {
       if (parent == 0 && offset != 0) {
         about(*run.pos, parent) << "; the offsets must start at 0";
       } else if (parent > 0 && offset < index_at(*run.pos, parent - 1)) {
-        about(*run.pos, parent) << ", after " << index_at(*run.pos, parent - 1) << "; the offsets must not fall";
+        about(*run.pos, parent) << ", after " << index_at(*run.pos, parent - 1)
+                                << "; the offsets must not fall";
       } else if (offset > run.entries() || (parent == run.parents() && offset != run.entries())) {
         about(*run.pos, parent) << "; the offsets must rise to the number of coordinates, " << run.entries();
       } else {
@@ -187,8 +189,8 @@ struct Explanation {
       for (int64_t entry = 0; entry < crd.shape[0]; ++entry) {
         const int64_t index = index_on(inner.axis, deepest, entry);
         if (index < size) continue;
-        about(crd, entry) << ", whose index on axis " << inner.axis << " is " << index << "; it must be below "
-                          << size;
+        about(crd, entry) << ", whose index on axis " << inner.axis << " is " << index
+                          << "; it must be below " << size;
         return true;
       }
     }

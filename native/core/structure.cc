@@ -32,7 +32,8 @@ class Values {
     typedef uint64_t Vector __attribute__((vector_size(16)));
     for (const int64_t step = 4 * sizeof(Vector) / bytes_; start + step <= stop; start += step) {
       const char* at = data_ + start * bytes_;
-      const Vector any = load<Vector>(at, 0) | load<Vector>(at, 1) | load<Vector>(at, 2) | load<Vector>(at, 3);
+      const Vector any =
+          load<Vector>(at, 0) | load<Vector>(at, 1) | load<Vector>(at, 2) | load<Vector>(at, 3);
       if ((any[0] | any[1]) & mask_) break;
     }
     while (start < stop && is_zero(start)) ++start;
@@ -72,7 +73,8 @@ struct Tensor {
   // What a position adds to the index on its level's axis.
   int64_t offset(int64_t level, int64_t parent, int64_t position) const {
     const Level& own = levels[level];
-    return own.scale * (own.crd >= 0 ? index_at(arguments[own.crd], position) : position - parent * extents[level]);
+    if (own.crd >= 0) return own.scale * index_at(arguments[own.crd], position);
+    return own.scale * (position - parent * extents[level]);
   }
 
   const Argument* arguments;
@@ -138,7 +140,8 @@ struct Checker {
       const auto visit = [&](int64_t start, int64_t stop) { return test(walk, start, stop); };
       if (!walk.over(piece, pieces, visit)) broken.store(true);
     });
-    return !broken.load() || first.over(0, 1, [&](int64_t start, int64_t stop) { return test(first, start, stop); });
+    return !broken.load() ||
+           first.over(0, 1, [&](int64_t start, int64_t stop) { return test(first, start, stop); });
   }
 
   // Halves a range until the fact is the same all over it, so a linear fact costs a logarithm for each row.
@@ -188,7 +191,8 @@ struct Checker {
         walk.focus(position, position);
         uint64_t key = 0;
         for (int64_t axis = 0; axis < tensor.rank; ++axis) {
-          key = key * tensor.shape[axis] + walk.index[axis].low / (axis + 1 == tensor.rank ? structure.group : 1);
+          const int64_t group = axis + 1 == tensor.rank ? structure.group : 1;
+          key = key * tensor.shape[axis] + walk.index[axis].low / group;
         }
         if (!visit(key)) return false;
       }
@@ -230,8 +234,8 @@ struct Checker {
   bool check_groups() const {
     if (structure.stored >= 0) return check_stored_groups();
     Walk walk{tensor};
-    return everywhere(walk, [&](Walk& own, int64_t start, int64_t stop) { return is_thin(own, start, stop); }) ||
-           refuse_group(walk);
+    const auto test = [&](Walk& own, int64_t start, int64_t stop) { return is_thin(own, start, stop); };
+    return everywhere(walk, test) || refuse_group(walk);
   }
 
   bool refuse_group(const Walk& walk) const {
@@ -252,7 +256,8 @@ struct Checker {
 bool check_structure(const Table& table, const Structure& structure, const Argument* arguments,
                      const int64_t* dims, Report& report) {
   const Checker checker{table, structure, dims, Tensor(table, structure, arguments), report};
-  return checker.tensor.count == 0 || (checker.check_fact() && (structure.group == 0 || checker.check_groups()));
+  return checker.tensor.count == 0 ||
+         (checker.check_fact() && (structure.group == 0 || checker.check_groups()));
 }
 
 }  // namespace kina

@@ -107,7 +107,7 @@ struct StoredType {
   int64_t pattern_of;
 };
 
-// An argument is zero where `condition` is false, and at most `most` of each `group` are not, unless that is 0.
+// An argument is zero where `condition` is false. Unless `group` is 0, at most `most` in each are not.
 struct Structure {
   Text path;
   Text text;

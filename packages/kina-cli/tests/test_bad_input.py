@@ -134,6 +134,7 @@ def test_runaway_recursion(m, monkeypatch):
 @both_backends
 def test_a_fault_in_a_pass_names_the_pass(backend, monkeypatch, tmp_path):
     monkeypatch.setenv("KINA_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(pipeline, "PASSES", (pipeline.Pass("stage", "dividing", lambda *_: 1 / 0),))
+    faulty = pipeline.Pass("stage", "dividing", lambda *_: 1 / 0)
+    monkeypatch.setattr(pipeline, "PASSES", (faulty, *pipeline.PASSES[1:]))
     with pytest.raises(kina.CompileError, match=r"(?s)K9010.*while dividing.*ZeroDivisionError"):
         kina.loads(PROGRAM, backend=backend).down(1)

@@ -74,7 +74,7 @@ class _Obligation:
             assumptions = (*self.facts, *facts_of(clause))
             names = [name for fact in assumptions for name in fact.variables if name.startswith(INDEX)]
             outcomes.append(self.solver.discharge(assumptions, goal, names))
-            # A few failures are enough to choose a small one from, and each may take the solver's whole limit.
+            # A few failures are enough to choose from, and each may take the solver's whole limit.
             if sum(not isinstance(each, Discharged) for each in outcomes) >= _MOST_FAILURES:
                 break
         if refuted := [each for each in outcomes if isinstance(each, Refuted)]:

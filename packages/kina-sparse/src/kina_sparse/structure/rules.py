@@ -77,9 +77,10 @@ def _constant(op: ops.Constant, statement: Statement, _: Sequence[Known]) -> Kno
 
 
 def _reduce(op: ops.Reduce, statement: Statement, operands: Sequence[Known]) -> Known:
-    """Z-Sum. The other kinds give something else than zero on an empty axis."""
+    """Z-Sum. `max`, `min`, `prod` and `all` give something other than zero on an empty axis."""
     extents = shape(statement.operands[0])
-    if op.kind not in ("sum", "any"):
+    has_terms = all((extents[axis] - 1).natural for axis in op.axes)
+    if op.kind not in ("sum", "any", *(("max", "min", "prod", "all") if has_terms else ())):
         return PLAIN
     kept = [axis for axis in range(len(extents)) if op.keepdims or axis not in op.axes]
     sources = [

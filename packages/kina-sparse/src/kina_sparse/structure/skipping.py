@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from kina_smt import Compare, Dim, Fact, maximum, minimum
+from kina_smt import Atom, Compare, Dim, Fact, Quotient, maximum, minimum
 from kina_sparse.structure.inference import Inference
 from kina_sparse.structure.knowledge import shape, tensor
 from kina_sparse.structure.regions import Clause, Region, between, eliminate, index, slope
@@ -178,6 +178,7 @@ class _Contraction:
 
 def _solved(clause: Clause, name: str, extent: Dim) -> tuple[Dim | None, Dim | None]:
     """The least and greatest value that a clause allows one variable, whatever the other indices are."""
+    clause = _linear(clause)
     for other in sorted({x for each in clause for x in each.variables if x.startswith(INDEX)} - {name}):
         clause = eliminate(clause, other, exactly=False) or ()
     firsts, lasts = [], []
@@ -189,6 +190,22 @@ def _solved(clause: Clause, name: str, extent: Dim) -> tuple[Dim | None, Dim | N
             elif factor < 0 and not (rest // -factor - extent + 1).natural:
                 lasts.append(rest // -factor)
     return _tightest(firsts, first=True), _tightest(lasts, first=False)
+
+
+def _linear(clause: Clause) -> Clause:
+    """With a variable of its own for each quotient of indices by a literal, as in a block diagonal."""
+    quotients: dict[Quotient, Dim] = {}
+    limits: list[Dim] = []
+
+    def named(atom: Atom) -> Dim:
+        if not isinstance(atom, Quotient) or not atom.left.natural or (size := atom.right.constant or 0) < 1:
+            return Dim.of_atom(atom)
+        if atom not in quotients and any(name.startswith(INDEX) for name in atom.left.variables):
+            quotients[atom] = own = Dim.var(f"{INDEX}block{len(quotients)}")
+            limits.extend(between(atom.left, own * size, own * size + size))
+        return quotients.get(atom, Dim.of_atom(atom))
+
+    return (*[each.map_atoms(named) for each in clause], *limits)
 
 
 def _tightest(bounds: list[Dim], first: bool) -> Dim | None:
