@@ -39,7 +39,8 @@ class Programs:
             "({} * (g @ transpose(h)))", "({} * h[:, 0])", "({} / (2 + abs(g[:, 0:1])))",
             "transpose(c @ transpose({}))", f"sparse({{}}, {self.format()})", "{}[::-1, :]",
             "select({} > 0, {}, 0)", "({} * (d + {}))",
-            "sum(tanh({}[:, :, None] * h[None, :, :]), 2)", "stack([{}, {}])[1]", 'einsum("ij,id,jd->ij", {}, g, h)',
+            "sum(tanh({}[:, :, None] * h[None, :, :]), 2)", "stack([{}, {}])[1]",
+            'einsum("ij,id,jd->ij", {}, g, h)',
         ])  # fmt: skip
         return template.format(*(self.sparse(self.rng.randrange(depth)) for _ in range(template.count("{}"))))
 
