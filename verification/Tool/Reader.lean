@@ -233,7 +233,8 @@ private partial def Scope.body (s : Scope) (yields : Yields) : List Sexp → Rea
     | some term, _, _ => .bind (tuple types) term <$> (s.pushTuple labels).body yields rest
     | none, [label], [type] => .bind type <$> s.operation type form <*> (s.push label).body yields rest
     | none, _, _ => unknown form
-  | .list (.atom "let" :: .list declared :: form@(.list [.atom kind, x]) :: .list [.atom "binds", name] :: more) :: rest => do
+  | .list (.atom "let" :: .list declared :: form@(.list [.atom kind, x]) :: .list [.atom "binds", name] :: more)
+      :: rest => do
     let some finder := [("positions", Finder.positions), ("measure", .measure)].lookup kind | unknown form
     let (promises, []) := clause "promises" more | unknown (.list more)
     let name ← readName name
@@ -255,7 +256,8 @@ private def readFunction : Sexp → Reading (String × Function)
     let (results, body) := clause "results" forms
     let generics ← (generics.getD []).mapM fun
       | .list [name, .atom "Dim"] => readName name
-      | .list _ => throw (.notCovered "a generic that is not a dimension, or has a default")
+      | .list [name, .atom "Dim", default] => readNat default *> readName name
+      | .list _ => throw (.notCovered "a generic that is not a dimension")
       | name => readName name
     let s ← generics.foldlM Scope.bind {}
     let (labels, types) ← s.declarations (parameters.getD [])

@@ -125,7 +125,7 @@ def test_written_source(name):
 
 
 @pytest.mark.parametrize(
-    ("file", "function"), [("mlp.kina", "main"), ("nbody.kina", "advance"), ("gpt2.kina", "attend")]
+    ("file", "function"), [("mlp.kina", "main"), ("nbody.kina", "main"), ("gpt2.kina", "attend")]
 )
 def test_lean_accepts_the_examples(file, function):
     module = stage(checked((PROJECT.parent / "examples" / file).read_text()), function).module
