@@ -1,0 +1,1 @@
+"""Runs the modules that the Triton back end writes."""
