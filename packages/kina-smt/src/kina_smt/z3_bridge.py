@@ -20,6 +20,14 @@ class Z3Bridge:
     def __init__(self) -> None:
         self._context: Any = None
 
+    def run(self, script: str) -> str:
+        """What Z3 answers to commands in SMT-LIB."""
+        import z3
+
+        if self._context is None:
+            self._context = z3.Context()
+        return str(z3.Z3_eval_smtlib2_string(self._context.ref(), script))
+
     def falsify(self, facts: Sequence[Fact], seconds: float) -> Outcome:
         """Values at which all the facts hold (`Refuted`), or a proof that there are none (`Discharged`)."""
         dims = sides(facts)

@@ -14,6 +14,7 @@ from kina_hw.codegen.products import Block, Contraction, Interval, Layout, Matri
 from kina_hw.codegen.scope import Scope
 from kina_hw.plan.expressions import Nest, Read, merge_loops
 from kina_hw.targets import Target
+from kina_hw.tile.notes import Spans
 from kina_hw.tile.term import Term
 from kina_smt import Dim
 
@@ -55,6 +56,8 @@ def emit(scope: Scope, call: Term, contraction: Contraction, scratch: Term) -> N
     with tasks.shared(call, count, work, most=64) as (start, stop, worker):
         starts = accumulate(blocking.regions[:-1], initial=0)
         regions = [scratch.offset(worker * sum(blocking.regions) + offset) for offset in starts]
+        for region, size in zip(regions, blocking.regions, strict=True):
+            builder.note(Spans(region, Dim.of(size)))
         multiplier = (_InPlace if blocking.in_place else _Multiplier)(scope, contraction, regions, depth)
         with builder.range(start, stop) as block:
             # Tasks go out in order, so threads that keep pace with each other take turns.

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from functools import reduce
 
 from kina_hw.numerics.arithmetic import floor_divmod
-from kina_hw.tile import ir
+from kina_hw.tile import ir, notes
 from kina_hw.tile.term import Term
 from kina_smt import And, Atom, Compare, Dim, Fact, Maximum, Minimum, Not, Or, Quotient, Variable
 from kina_syntax import Span
@@ -38,6 +38,7 @@ class Dimensions:
 
     def bind(self, name: str, value: Term) -> None:
         self._known[Dim.var(name)] = value
+        self.builder.note(notes.Means(value, Variable(name)))
 
     def value(self, dim: Dim) -> Term:
         if dim not in self._known:
@@ -61,6 +62,7 @@ class Dimensions:
                 # A divisor is below 1 only in a part of a fact that another part makes irrelevant.
                 quotient, remainder = floor_divmod(left, right.at_least(1))
                 self._known[dim] = quotient if isinstance(atom, Quotient) else remainder
+            self.builder.note(notes.Means(self._known[dim], atom))
         return self._known[dim]
 
     def holds(self, fact: Fact) -> Term:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from math import prod
 
@@ -14,7 +14,7 @@ from kina_hw.plan import steps
 from kina_hw.plan.memory import byte_size, keeps_its_buffers
 from kina_hw.plan.steps import is_buffer, shape, tensor
 from kina_hw.targets import Target
-from kina_hw.tile import ir
+from kina_hw.tile import ir, notes
 from kina_hw.tile.builder import Builder, Variable, assign, current
 from kina_hw.tile.ir import INDEX, POINTER, CallField, Role, Scalar, Type
 from kina_hw.tile.output import FAILURE, TEXT, element_number, encoded
@@ -78,10 +78,16 @@ class Host:
     def entry(self, procedure: steps.Procedure, parameters: Sequence[Term]) -> None:
         arguments, dims, results, extents = parameters
         body = procedure.body
+        axes = [extent for value in body.results for extent in shape(value)]
+        entries = (body.parameters, procedure.function.generics, body.results, axes)
+        for table, listed in zip(parameters, entries, strict=True):
+            self.builder.note(notes.Spans(table, Dim.of(len(listed) * _SLOT)))
         for n, generic in enumerate(procedure.function.generics):
             self.dims.bind(generic.name, dims.load(Scalar.I64, n))
+        self.builder.note(notes.Given(procedure.function.facts))
         for n, value in enumerate(body.parameters):
             pointer = arguments.load(Scalar.POINTER, n)
+            self.builder.note(notes.Spans(pointer, byte_size(value)))
             self.arguments[value] = arguments, n
             self.values[value] = pointer if is_buffer(value) else elements.load(pointer, tensor(value).dtype)
         self._steps(body)
@@ -92,7 +98,7 @@ class Host:
                 block = self._allocate(self.dims.value(byte_size(value)))
                 elements.store(block, tensor(value).dtype, self.values[value])
             results.store(block, n)
-        for n, extent in enumerate(extent for value in body.results for extent in shape(value)):
+        for n, extent in enumerate(axes):
             extents.store(self.dims.value(extent), n)
 
     def recursive(self, procedure: steps.Procedure, parameters: Sequence[Term]) -> None:
@@ -104,6 +110,9 @@ class Host:
         self._fail_if(exhausted, "K7220", "this recursion went too deep; does it end?")
         for generic, term in zip(function.generics, rest, strict=False):
             self.dims.bind(generic.name, term)
+        self.builder.note(notes.Given(function.facts))
+        slots = len(procedure.body.results) + len(procedure.body.witnesses)
+        self.builder.note(notes.Spans(results, Dim.of(slots * _SLOT)))
         for n, term in enumerate(self._body(procedure.body, rest[len(function.generics) :])):
             results.offset(n * _SLOT).store(term)
 
@@ -115,11 +124,22 @@ class Host:
             if index:
                 self.dims.bind(*index)
             self.values.update(zip(body.parameters, arguments, strict=True))
+            self._note_sizes(body.parameters)
             self._steps(body)
+            self._note_sizes(body.results)
             return [*self._terms(body.results), *map(self.dims.value, body.witnesses)]
 
     def _terms(self, values: Sequence[core.Value]) -> list[Term]:
         return [self.values[value] for value in values]
+
+    def _note_sizes(self, values: Iterable[core.Value]) -> None:
+        for value in filter(is_buffer, values):
+            self.builder.note(notes.Spans(self.values[value], byte_size(value)))
+
+    def _note_indices(self, values: Iterable[core.Value]) -> None:
+        for value in values:
+            if isinstance(element := tensor(value).element, Index):
+                self.builder.note(notes.Indexes(self.values[value], element.bound))
 
     # Steps.
 
@@ -133,13 +153,22 @@ class Host:
         elif isinstance(step, steps.Perform):
             statement = step.statement
             self.dims.span = statement.span
+            self._note_sizes(step.operands)
+            self._note_indices(step.operands)
             found = self._perform(step, self._terms(step.operands))
             self.values.update(zip(statement.results, found, strict=False))
             for name, term in zip(statement.binds, found[len(statement.results) :], strict=True):
                 self.dims.bind(name, term)
+            self.builder.note(notes.Given(statement.promises))
+            self._note_sizes(statement.results)
         else:
             self.dims.span = step.span
+            # An output may still hold the input whose buffer it took over, which is of another type.
+            outputs = step.outputs if isinstance(step, steps.Launch) else ()
+            self._note_indices(value for value in steps.needs(step) if value not in outputs)
             self._step(step)
+            for value in outputs:
+                self.builder.note(notes.Indexes(self.values[value], None))
 
     def _step(self, step: steps.Allocate | steps.Claim | steps.Evaluate | steps.Launch) -> None:
         match step:

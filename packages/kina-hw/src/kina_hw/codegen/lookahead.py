@@ -14,6 +14,7 @@ from kina_hw.plan.expressions import Expr, Nest, Read, nodes
 from kina_hw.tile import ir
 from kina_hw.tile.builder import Variable
 from kina_hw.tile.ir import Scalar
+from kina_hw.tile.notes import Tally
 from kina_hw.tile.term import Term
 from kina_smt import Dim
 
@@ -40,6 +41,7 @@ class Lookahead:
     def __init__(self, addresses: Term) -> None:
         self.builder, self.addresses = addresses.builder, addresses
         addresses.store(self.builder.index(0))
+        self.builder.note(Tally(addresses, _CAPACITY))
         addresses.store(addresses, 1)  # An empty list still gives something to ask for.
 
     def note(
@@ -61,6 +63,7 @@ def _append(parameters: list[Term]) -> None:
     addresses, first, rows, stride, length = parameters
     builder, count = addresses.builder, Variable(addresses.load(Scalar.I64))
     with builder.range(0, rows, carry=[count]) as row:
+        builder.note(Tally(count.value, _CAPACITY))
         start = first + row * stride
         lines = ((start & (LINE - 1)) + length).ceil_div(LINE).at_most(_CAPACITY - count.value)
         with builder.range(0, lines, _AT_ONCE) as line:

@@ -16,6 +16,7 @@ from kina_hw.numerics import arithmetic, elements
 from kina_hw.numerics.reductions import Monoid, State
 from kina_hw.plan.expressions import Apply, Argument, Expr, Fold, Literal, Loop, Nest, Position, Read, nodes
 from kina_hw.plan.steps import Kernel
+from kina_hw.tile import notes
 from kina_hw.tile.builder import Builder, Variable, assign, current
 from kina_hw.tile.ir import Scalar
 from kina_hw.tile.term import Term, Value
@@ -106,7 +107,10 @@ class Scope:
             case Apply(dtype, function, operands):
                 return arithmetic.apply(function, [self.value(x) for x in operands], operands[0].dtype, dtype)
             case Fold():
-                return self.fold(node)[-1]
+                *values, result = self.fold(node)
+                if values:  # The result is a position.
+                    self.builder.note(notes.Indexes(result, node.loops[-1].extent, self.atoms))
+                return result
 
     def _counts(self, position: Position) -> bool:
         """Whether the position goes up or down by one from lane to lane."""
@@ -175,6 +179,8 @@ class Scope:
     def inside(self, indices: Mapping[Loop, Term], lanes: Lanes | None = None) -> Scope:
         atoms = dict(self.atoms)
         atoms.update((Name(loop.name), index) for loop, index in indices.items())
+        for loop, index in indices.items():
+            self.builder.note(notes.Counts(index, loop.extent, self.atoms, lanes.count if lanes else 1))
         names = self.open | {loop.name for loop in indices}
         return replace(self, atoms=atoms, known=dict(self.known), open=names, lanes=lanes or self.lanes)
 
@@ -207,6 +213,7 @@ class Scope:
         first = start // length
         digits = [Variable(digit) for digit in self.coordinates(tuple(outer), first).values()]
         with self.builder.range(first, stop.ceil_div(length), carry=digits) as number:
+            self.builder.note(notes.Digits(tuple(loop.extent for loop in outer[1:]), self.atoms))
             scope = self.inside({loop: digit.value for loop, digit in zip(outer, digits, strict=True)})
             base = number * length
             yield Run(scope.hoist(roots), (start - base).at_least(0), (stop - base).at_most(length), base)

@@ -16,7 +16,9 @@ from kina_hw.codegen.sharing import Part, call_part
 from kina_hw.numerics import elements
 from kina_hw.numerics.reductions import Monoid
 from kina_hw.tile.builder import Variable
+from kina_hw.tile.notes import Spans
 from kina_hw.tile.term import Term
+from kina_smt import Dim
 
 _MOST_ROWS = 16
 # How much of the depth is summed at once. Lanes along the depth each add less, and longer runs stream better.
@@ -69,6 +71,8 @@ def emit(scope: Scope, call: Term, contraction: Contraction, scratch: Term) -> N
     partials = scratch.offset(offsets[-1])  # Which a part, being no deeper than one copy, does not use.
     with tasks.shared(call, batch * blocks * parts, work) as (start, stop, worker):
         left, totals, sums = (scratch.offset(worker * scratch_bytes(contraction) + x) for x in offsets)
+        for region, count in zip((left, totals, sums), _REGIONS, strict=True):
+            builder.note(Spans(region, Dim.of(count * size)))
         with builder.range(start, stop) as item:
             block, part = item // parts, item % parts
             first, top = block % blocks * width, (part * share).at_most(depth)

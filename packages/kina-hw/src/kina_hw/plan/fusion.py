@@ -115,8 +115,6 @@ class _Fuser:
         writer = _Writer(self)
         loops, point = self.indexer.nest(shape(value))
         yield steps.Allocate(buffer, span)
-        if value in self.formulas and isinstance(self.formulas[value].op, steps.Unwritten):
-            return
         yield writer.launch(
             writer.kernel(loops, buffer, point, writer.element(value, point)), span, whole=True
         )

@@ -22,11 +22,6 @@ class Independent(ops.For):
 
 
 @dataclass(frozen=True, slots=True)
-class Unwritten(ops.Broadcast):
-    """Zeros that are all replaced before any is read, and so need not be written."""
-
-
-@dataclass(frozen=True, slots=True)
 class Kernel:
     """`for loops: targets = values`, where all targets have one position.
 

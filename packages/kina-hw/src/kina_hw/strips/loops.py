@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import TypeAlias
 
-from kina_hw.plan.steps import Independent, Unwritten, shape, tensor
+from kina_hw.plan.steps import Independent, shape, tensor
 from kina_hw.strips.averages import divide_last
 from kina_hw.strips.batches import find_batches
 from kina_hw.strips.groups import Group, Member
@@ -104,8 +104,10 @@ class Strips:
 
     def _initial(self, output: Member) -> ir.Value:
         type_ = tensor(output.value)
+        if output.axes.row is not None:  # Every row is replaced before any is read.
+            return self._emit(ops.Blank(), (), type_)
         zero = self._emit(ops.Constant((0,)), (), TensorType(type_.element, ()))
-        return self._emit((ops.Broadcast if output.axes.row is None else Unwritten)(()), [zero], type_)
+        return self._emit(ops.Broadcast(()), [zero], type_)
 
     def _place(self, member: Member, labels: Labels) -> _Place:
         """Of the operand or result that has these labels in the member."""

@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from kina_hw.targets import Target
 from kina_hw.tile import ir
 from kina_hw.tile.ir import Scalar, Type
+from kina_hw.tile.notes import Note
 from kina_hw.tile.term import Term, Value
 
 
@@ -28,6 +29,7 @@ class _Frame:
     kind: Literal["function", "loop", "branch"]
     instructions: list[ir.Instruction] = field(default_factory=list)
     values: dict[Hashable, Term] = field(default_factory=dict)
+    notes: list[tuple[int, Note]] = field(default_factory=list)
 
 
 class Builder:
@@ -75,6 +77,10 @@ class Builder:
 
     def emit(self, op: ir.Op, operands: Sequence[Term], results: Sequence[Type] = ()) -> list[Term]:
         return self._place(len(self._open), op, operands, results)
+
+    def note(self, note: Note) -> None:
+        frame = self._open[-1]
+        frame.notes.append((len(frame.instructions), note))
 
     def _place(self, level: int, op: ir.Op, operands: Sequence[Term], results: Sequence[Type]) -> list[Term]:
         registers = self._registers(results, level)
@@ -127,7 +133,8 @@ class Builder:
 
     def _close(self, parameters: Sequence[Term], results: Sequence[Term]) -> ir.Region:
         registers = tuple(term.operand for term in parameters if isinstance(term.operand, ir.Register))
-        return ir.Region(registers, tuple(self._open.pop().instructions), tuple(x.operand for x in results))
+        frame, operands = self._open.pop(), tuple(x.operand for x in results)
+        return ir.Region(registers, tuple(frame.instructions), operands, tuple(frame.notes))
 
     def branch(self, body: Callable[[], Sequence[Term]]) -> ir.Region:
         return self._close(self._enter("branch"), body())
@@ -197,7 +204,7 @@ class Builder:
         own = body.parameters
         captured = ir.free_registers(body)
         name = f"task.{own[0].number}"
-        self._functions.append(ir.Function(name, role, ir.Region((*own, *captured), body.instructions, ())))
+        self._functions.append(ir.Function(name, role, replace(body, parameters=(*own, *captured))))
         self.emit(ir.Parallel(name), [call, count, *self._terms(captured)])
 
 

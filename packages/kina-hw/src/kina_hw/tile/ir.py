@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 
 from kina_hw.targets import Target
 from kina_hw.tile import ENTRY as ENTRY
+from kina_hw.tile.notes import Note
 from kina_syntax import Span
 
 
@@ -231,6 +232,8 @@ class Region:
     parameters: tuple[Register, ...]
     instructions: tuple[Instruction, ...]
     results: tuple[Operand, ...]
+    # Each with the number of instructions before it.
+    notes: tuple[tuple[int, Note], ...] = ()
 
 
 class Role(Enum):
