@@ -54,7 +54,7 @@ def _stage(
     generics = _open_generics(public, substitution)
     facts = tuple(map(substitution.fact, function.facts))
     context = Context(Region(Names(generic.name for generic in generics), facts), function.mesh)
-    evaluator = Evaluator(module, function.name, context, unrolled)
+    evaluator = Evaluator(module, function.name, context, unrolled, specialisation.capabilities)
     signature = context.rename(signature_of(function), substitution)
 
     defaults = dict(function.defaults)

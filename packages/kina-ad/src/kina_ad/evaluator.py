@@ -38,6 +38,7 @@ from kina_smt import Dim, Not, TooComplexError
 from kina_syntax import Span
 from kina_types.core import ops
 from kina_types.core.annotations import givens, has_refinements, is_given, leaves_under, substituted
+from kina_types.core.display import spell
 from kina_types.core.facts import at_least, in_range
 from kina_types.core.ir import Block, Function, Module, Statement, Value
 from kina_types.core.substitute import Substitution
@@ -53,7 +54,15 @@ _BOOL = TensorType(DType.BOOL, ())
 
 
 class Evaluator:
-    def __init__(self, module: Module, entry: str, context: Context, unrolled: Collection[Block]) -> None:
+    def __init__(
+        self,
+        module: Module,
+        entry: str,
+        context: Context,
+        unrolled: Collection[Block],
+        offered: Collection[str],
+    ) -> None:
+        self._offered = offered
         self._context = context
         self._functions = {function.name: function for function in module.functions}
         self.effects = {effect.name: effect for effect in module.effects}
@@ -240,6 +249,11 @@ class Evaluator:
                 return (yield from self._derivatives.statement(statement, environment, span))
             case ops.Require():
                 return (yield from self._require(op, operands, substitution, span))
+            case ops.Has(capability):
+                answer = ops.Constant((spell(substitution.effect(capability)) in self._offered,))
+                return (yield from self._perform(replace(statement, op=answer), (), environment, span))
+            case ops.Needs():
+                return Outcome()
             case ops.Measure() if self._is_dimension(operands[0]):
                 return Outcome((), (context.sizes[tensor(operands[0])],))
             case _:
@@ -296,6 +310,10 @@ class Evaluator:
                 sizes[result] = Dim.of(number)
             case ops.Map("not"), [result] if statement.operands[0] in truths:
                 truths[result] = not truths[statement.operands[0]]
+            case ops.Map("and" | "or" as connective), [result]:
+                known, decisive = set(map(truths.get, statement.operands)), connective == "or"
+                if decisive in known or None not in known:
+                    truths[result] = decisive if decisive in known else not decisive
 
     def _is_dimension(self, scalar: Static) -> bool:
         size = self._context.sizes.get(tensor(scalar))
@@ -415,11 +433,11 @@ class Evaluator:
 
         def loop() -> Computation[None]:
             index = context.region.names.fresh(op.index)
-            return for_loop(context, index, start, stop, iteration(Dim.var(index)), span)
+            return for_loop(context, index, start, stop, iteration(Dim.var(index)), span, type(op))
 
         if start.constant is not None and stop.constant is not None:
             passes = stop.constant - start.constant
-            if self._unroller.walks_a_list(op, passes, substitution):
+            if not isinstance(op, ops.Parallel) and self._unroller.walks_a_list(op, passes, substitution):
                 if (yield from self._unroller.keeps(op, passes)):
                     yield from self._unroller.keeping(op, loop())
                 else:

@@ -26,6 +26,8 @@ class Specialisation:
     omitted: frozenset[str] = frozenset()
     # The type of the index arrays of sparse parameters.
     indices: DType = DType.I32
+    # What `target has`, each as a program spells it.
+    capabilities: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,5 +46,5 @@ class Staged:
 
 
 def static_dimensions(function: Function) -> frozenset[str]:
-    """The dimensions that the lengths of a function's lists depend on, which a specialisation must fix."""
-    return length_variables(parameter.type for parameter in function.body.parameters)
+    """The dimensions that the sizes of a function's lists and tiles depend on, which a specialisation must fix."""
+    return length_variables(parameter.type for parameter in function.body.parameters) | function.tile_sizes

@@ -10,10 +10,13 @@ import os
 from dataclasses import replace
 
 import kina_types
+from kina_hw.targets import ALL_TARGETS, Target
+from kina_syntax import Diagnostic
 from kina_types import Checked
 from kina_types.core.annotations import is_refined
+from kina_types.core.capabilities import mentions
 from kina_types.core.ir import Function, Module
-from kina_types.core.ops import Grouped
+from kina_types.core.ops import Grouped, Has, Needs
 from kina_types.core.walk import callees, nested
 
 
@@ -21,24 +24,39 @@ def check(text: str) -> Checked:
     return _completed(kina_types.check(text))
 
 
-def check_file(path: str | os.PathLike[str]) -> Checked:
-    return _completed(kina_types.check_file(path))
+def check_file(path: str | os.PathLike[str], target: Target | None = None) -> Checked:
+    """With a target, also whether the program can be compiled for it."""
+    return _completed(kina_types.check_file(path), target)
 
 
-def _completed(checked: Checked) -> Checked:
+def _completed(checked: Checked, target: Target | None = None) -> Checked:
     module = checked.intact
-    if module is None or not (functions := _reaching(module)):
-        return checked
-    from kina.inferring import faults
+    found: list[Diagnostic] = []
+    if module is not None and (functions := _reaching(module)):
+        from kina.inferring import faults
 
-    # What is wrong in a function is wrong again in each of its callers.
-    found = {each.span: each for function in functions[::-1] for each in faults(module, function, checked.ok)}
+        # Each side of an `if target has` is staged for some target.
+        asked = ((target,) if target else ALL_TARGETS) if mentions(module, Has) else (target,)
+        every = (
+            fault
+            for function in functions[::-1]
+            for each in asked
+            for fault in faults(module, function, checked.ok, each)
+        )
+        # What is wrong in a function is wrong again in each of its callers.
+        found += {fault.span: fault for fault in every}.values()
+    if module is not None and mentions(module, Needs):
+        from kina.requirements import of_program
+
+        found += of_program(module, target)
+    if not found:
+        return checked
     order = {source.name: position for position, source in enumerate(checked.sources)}
     diagnostics = sorted(
-        [*checked.diagnostics, *found.values()],
+        [*checked.diagnostics, *found],
         key=lambda each: (order.get(each.file, len(order)), each.span.start),
     )
-    is_refused = any(each.severity == "error" for each in found.values())
+    is_refused = any(each.severity == "error" for each in found)
     return replace(checked, diagnostics=diagnostics, module=None if is_refused else checked.module)
 
 

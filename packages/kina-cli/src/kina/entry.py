@@ -15,9 +15,10 @@ from kina.program import Program
 from kina.specialise import Call, specialise
 from kina_runtime import ArgumentError
 from kina_runtime.signature import Signature, with_axes
-from kina_types.core.display import show
+from kina_types.core.display import show, spell
 from kina_types.core.facts import at_least
 from kina_types.core.ir import Function, Kind
+from kina_types.core.ops import Needs
 from kina_types.core.spelling import signature_types
 
 if TYPE_CHECKING:
@@ -123,4 +124,7 @@ def declaration(function: Function) -> str:
     implied = [at_least(axis, 1) for axis in mesh.dims] if mesh else []
     facts = ", ".join(str(fact) for fact in (*function.facts, *function.promises) if fact not in implied)
     where = facts and f" where {facts}"
-    return f"fn {function.name}{generics and f'[{generics}]'}({parameters}) -> {result}{where}"
+    needs = (each.op.capability for each in function.body.statements if isinstance(each.op, Needs))
+    capabilities = ", ".join(dict.fromkeys(map(spell, needs)))
+    requires = capabilities and f" requires {capabilities}"
+    return f"fn {function.name}{generics and f'[{generics}]'}({parameters}) -> {result}{where}{requires}"

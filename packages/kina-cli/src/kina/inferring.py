@@ -6,10 +6,12 @@ Sizes stay symbolic. A call runs the same passes at its own ranks, element types
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from kina.errors import fault
 from kina.generics import is_first_order
 from kina_ad import Specialisation, StageError, stage, static_dimensions
+from kina_hw.targets import Target
 from kina_smt import And, Dim, Not, Refuted, Solver
 from kina_syntax import Diagnostic
 from kina_types.core import ops
@@ -21,7 +23,7 @@ from kina_types.core.walk import nested
 _SPARSITY = (ops.Stored, ops.Convert, ops.Structured, ops.Keep)
 
 
-def faults(module: Module, function: Function, is_whole: bool) -> Sequence[Diagnostic]:
+def faults(module: Module, function: Function, is_whole: bool, target: Target | None) -> Sequence[Diagnostic]:
     """A function that cannot be an entry point is checked where it is used.
 
     Unless the program `is_whole`, an error elsewhere may have left a gap in the function.
@@ -29,7 +31,10 @@ def faults(module: Module, function: Function, is_whole: bool) -> Sequence[Diagn
     if not is_first_order(function):
         return ()
     try:
-        return _inferred(stage(module, function.name, representative(function)).module)
+        chosen = replace(
+            representative(function), capabilities=target.capabilities if target else frozenset()
+        )
+        return _inferred(stage(module, function.name, chosen).module)
     except StageError as error:
         return [each for each in error.diagnostics if each.code.startswith(("K4", "K5"))]
     except Exception as error:

@@ -14,8 +14,9 @@ from kina_hw import jit
 from kina_mlir.toolchain import ToolchainError
 from kina_syntax import Diagnostic
 from kina_types.core.annotations import has_refinements
+from kina_types.core.capabilities import mentions
 from kina_types.core.ir import Module
-from kina_types.core.ops import Grouped, Loops
+from kina_types.core.ops import Grouped, Has, Loops, Needs
 from kina_types.core.walk import nested
 
 
@@ -40,6 +41,22 @@ class Job:
             return kina_hw.target_named(self.target_name)
         except kina_hw.TargetError as error:
             raise self.refusal("K8010", str(error)) from None
+
+    def cpu(self) -> kina_hw.Target:
+        """The target, for a pass that makes code for a CPU."""
+        if self.target.is_gpu:
+            ways = '`kina emit triton`, `kina emit ptx` or the back end "triton"'
+            raise self.refusal("K8010", f"{self.target.name} is a GPU, and this makes CPU code; use {ways}")
+        return self.target
+
+    def admit(self) -> None:
+        """Raises CompileError if the function needs a capability that the target lacks."""
+        if mentions(self.program.module, Needs):
+            from kina.requirements import of_call
+
+            function = next(each for each in self.program.module.functions if each.name == self.name)
+            if faults := of_call(self.program.module, function, self.specialisation, self.target):
+                raise CompileError(faults)
 
     def refusal(self, code: str, message: str) -> CompileError:
         """An error that is the machine's, and so has no line in the program."""
@@ -118,20 +135,34 @@ def _sparse(job: Job, staged: kina_ad.Staged) -> object:
     return boundary.expose(staged.module, job.specialisation.indices)
 
 
+def _admitted(job: Job, staged: object) -> object:
+    job.admit()
+    return staged
+
+
+def _stage(job: Job, module: Module) -> kina_ad.Staged:
+    # The interpreter runs on a machine that is no target, and so only a program that asks has one looked up.
+    offered = job.target.capabilities if mentions(module, Has) else frozenset()
+    return kina_ad.stage(module, job.name, replace(job.specialisation, capabilities=offered))
+
+
 _STRUCTURE = Pass("structure", "proving structure and skipping its zeros", _refined(_structure))
 _SPARSE = Pass("sparse", "generating loops over sparse tensors", _refined(_sparse))
 _STAGE = Pass(
     "stage",
     "running closures, structs and lists away",
-    lambda job, module: kina_ad.stage(module, job.name, job.specialisation),
+    _stage,
 )
 _LOWER = Pass(
     "lower",
     "fusing, planning memory and tiling",
-    lambda job, staged: kina_hw.lower(_ungrouped(staged.module), job.target, job.profiled),
+    lambda job, staged: kina_hw.lower(_ungrouped(staged.module), job.cpu(), job.profiled),
 )
 
-_FLATTENING = (_STAGE, _STRUCTURE, _SPARSE)
+_REQUIRES = Pass("requires", "checking what it requires of the target", _admitted)
+
+# The interpreter stops before the last of these, and so has every capability.
+_FLATTENING = (_STAGE, _STRUCTURE, _SPARSE, _REQUIRES)
 
 PASSES = (
     *_FLATTENING,
@@ -157,6 +188,7 @@ def _compile_tuned(job: Job, text: str) -> bytes:
 def _linalg(job: Job, staged: kina_ad.Staged) -> object:
     from kina_mlir import linalg
 
+    job.cpu()
     statements = (each for function in staged.module.functions for each in nested(function.body))
     if any(isinstance(each.op, Loops) for each in statements):
         raise job.refusal("K5170", "sparse loops have no form in linalg; `kina emit mlir` prints them")
@@ -166,7 +198,7 @@ def _linalg(job: Job, staged: kina_ad.Staged) -> object:
 def _compile_linalg(job: Job, emitted: Any) -> bytes:
     from kina_mlir import linalg
 
-    return linalg.compile_object(emitted, job.target, job.entry)
+    return linalg.compile_object(emitted, job.cpu(), job.entry)
 
 
 TUNED_PASSES = (

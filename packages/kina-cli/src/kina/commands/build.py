@@ -93,6 +93,22 @@ def execute(options: argparse.Namespace) -> int:
     return 0
 
 
+def _only_elsewhere(program: Program, target: str) -> set[str]:
+    """The functions that are for other targets, and that the program calls only on those."""
+    from kina.errors import CompileError
+    from kina.pipeline import Job
+    from kina.requirements import outermost
+    from kina_ad import Specialisation
+
+    found = set()
+    for name in program.functions.keys() - {each.name for each in outermost(program.module)}:
+        try:
+            Job(program, name, Specialisation(), target).admit()
+        except CompileError:
+            found.add(name)
+    return found
+
+
 def _jobs(
     program: Program, names: list[str], bindings: dict[str, str], target: str, indices: str
 ) -> list[Job]:
@@ -104,7 +120,7 @@ def _jobs(
 
     functions = [words.choose(program, name) for name in dict.fromkeys(names)]
     if not functions:
-        handled = with_effects_handled(program.module)
+        handled = with_effects_handled(program.module) - _only_elsewhere(program, target)
         functions = [
             each for each in program.functions.values() if is_first_order(each) and each.name in handled
         ]
@@ -127,4 +143,5 @@ def _jobs(
                 target,
             )
         )
+    jobs[0].cpu()
     return jobs

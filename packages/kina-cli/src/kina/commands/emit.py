@@ -52,6 +52,7 @@ def execute(options: argparse.Namespace) -> int:
                 job = planning.device_job(job, planning.plan(job, sizes))
         match options.form:
             case "core":
+                job.admit()
                 text = write(job.after("stage").module)
             case "tile":
                 text = str(job.after("lower"))

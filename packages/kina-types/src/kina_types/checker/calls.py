@@ -182,6 +182,8 @@ def _function_value(scope: Scope, callee: Operand, arguments: Arguments) -> Valu
         conversion.convert(scope, operand, type_, f"argument {number} of {callee.text}")
         for number, (operand, type_) in enumerate(zip(arguments.positional, parameters, strict=True), 1)
     ]
+    for capability in function.type.requires:
+        scope.perform(ops.Needs(capability))
     return scope.emit(ops.Apply(), (function, *values), function.type.result)
 
 

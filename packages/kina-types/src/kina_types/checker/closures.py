@@ -33,7 +33,7 @@ from kina_types.core import ops
 from kina_types.core.display import show
 from kina_types.core.ir import Value
 from kina_types.core.substitute import free_variables
-from kina_types.core.types import EffectType, FunctionType, Type
+from kina_types.core.types import Capability, EffectType, FunctionType, Type
 
 
 def define(scope: Scope, node: ast.Closure, expected: Expected | None) -> Closure:
@@ -174,6 +174,7 @@ def wrap(
     rest: calls.Arguments | None = None,
     vet: Callable[[Type], None] | None = None,
     effects: tuple[EffectType, ...] | None = None,
+    requires: tuple[Capability, ...] = (),
 ) -> Value:
     """T-Lambda: a core closure that calls the operand with arguments of these types, and then `rest`.
 
@@ -199,5 +200,5 @@ def wrap(
     for name in inner.escaping(result or value.type):
         title = f"the result of this function has the size {name}, which is found anew at each call"
         inner.refuse(Code.ESCAPE, title, f"it gives {show(value.type)}", "a function type cannot say that")
-    type_ = FunctionType(tuple(types), result or value.type, effects)
+    type_ = FunctionType(tuple(types), result or value.type, effects, requires)
     return scope.emit(ops.Lambda(inner.finish([value], parameters)), (), type_)

@@ -81,3 +81,15 @@ class Code(StrEnum):
     TOP = "K5520"
     EXPERTS = "K5530"
     EXPERT_RESULT = "K5540"
+
+    NOT_KERNEL = "K6200"
+    TILE = "K6210"
+    TILE_SIZE = "K6220"
+    MASK = "K6230"
+    MMA = "K6240"
+    RACE = "K6250"
+    READ_RACE = "K6260"
+    PASS_STATE = "K6270"
+    PASS_EFFECT = "K6280"
+
+    CAPABILITY = "K6010"

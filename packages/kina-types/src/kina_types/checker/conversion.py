@@ -287,12 +287,14 @@ def convert(scope: Scope, operand: Operand, expected: Type, subject: str) -> Val
         case (ListOf(items), ListType(type_)) if not shapes.has_pack(items):
             values = [convert(scope, item, type_, f"an item of {subject}") for item in shapes.items(operand)]
             actual = scope.emit(ops.Build(), values, ListType(type_, Dim.of(len(items))))
-        case (_, FunctionType(parameters, result, effects)) if closures.needs_wrapping(term):
-            return closures.wrap(scope, operand, parameters, result, effects=effects)
-        case (Value() | Closure(), FunctionType(parameters, result, tuple(effects))):
+        case (_, FunctionType(parameters, result, effects, requires)) if closures.needs_wrapping(term):
+            return closures.wrap(scope, operand, parameters, result, effects=effects, requires=requires)
+        case (Value() | Closure(), FunctionType(parameters, result, tuple(effects), requires)):
             # Inference checks a bound where a value has it in its type.
             inner = _subsumed(scope, operand.holding(value(scope, operand)), expected, subject)
-            return closures.wrap(scope, operand.holding(inner), parameters, result, effects=effects)
+            return closures.wrap(
+                scope, operand.holding(inner), parameters, result, effects=effects, requires=requires
+            )
         case (Value() | Guard() | Condition() | Literal() | Closure(value=Value()), _):
             actual = value(scope, operand)
         case _:

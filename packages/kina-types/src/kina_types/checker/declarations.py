@@ -11,6 +11,7 @@ from kina_smt import Dim
 from kina_syntax import ast
 from kina_types.checker import (
     calls,
+    capabilities,
     closures,
     conversion,
     expressions,
@@ -129,6 +130,7 @@ def _function(_: Scope, item: Item) -> None:
         scope, parameters, [each.marks for each in header.parameters.values() if each]
     ):
         scope.define(parameter.name, parameter)
+    capabilities.require(scope, node.requires)
     body = node.body
     if body is None:
         return

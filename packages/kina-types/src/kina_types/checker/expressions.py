@@ -10,6 +10,7 @@ from kina_syntax import ast
 from kina_types.checker import (
     branches,
     calls,
+    capabilities,
     closures,
     conditions,
     declarations,
@@ -17,8 +18,10 @@ from kina_types.checker import (
     handlers,
     indexing,
     inference,
+    kernels,
     library,
     marks,
+    masking,
     meshes,
     nodes,
     refining,
@@ -142,10 +145,7 @@ def _elaborate(scope: Scope, node: ast.Expr, expected: Expected | None) -> Term:
         case ast.Subscript():
             return _subscript(scope, node)
         case ast.Attribute():
-            whole = operand(scope, node.value)
-            if isinstance(whole.term, MeshOf):
-                return meshes.axis(scope, whole.term, node.name)
-            return indexing.attribute(scope, whole, node)
+            return _attribute(scope, operand(scope, node.value), node)
         case ast.TupleItem():
             return indexing.subscript(scope, operand(scope, node.value), [tuple_item(node)])
         case ast.Unary():
@@ -168,6 +168,8 @@ def _elaborate(scope: Scope, node: ast.Expr, expected: Expected | None) -> Term:
             return handlers.handle(scope, node, expected)
         case ast.Route():
             return routing.route(scope, node)
+        case ast.TargetHas():
+            return capabilities.target_has(scope, node)
         case ast.String(value):
             return Text(value)
         case ast.NoneLiteral():
@@ -242,8 +244,24 @@ def tuple_item(node: ast.TupleItem) -> Position:
     return Position(Operand(integer(node.index), node.span))
 
 
+def _attribute(scope: Scope, whole: Operand, node: ast.Attribute) -> Term:
+    if isinstance(whole.term, MeshOf):
+        return meshes.axis(scope, whole.term, node.name)
+    return indexing.attribute(scope, whole, node)
+
+
 def _subscript(scope: Scope, node: ast.Subscript) -> Term:
-    whole = type_forms.unhidden(maybe(scope, node.value))
+    if isinstance(node.value, ast.Attribute) and node.value.name == "masked":
+        owner = operand(scope, node.value.value)
+        if isinstance(owner.term, Value) and masking.is_mask(node.value, owner):
+            return indexing.read(
+                scope, owner.term, masking.select(scope, owner, indexing.subscripts(scope, node.items))
+            )
+        whole = Operand(_attribute(scope.at(node.value.span), owner, node.value), node.value.span)
+    else:
+        whole = type_forms.unhidden(maybe(scope, node.value))
+    if whole.term is Marker.TILE:
+        return kernels.tile_type(scope, node.items)
     if whole.term is FAILED:
         for item in node.items:
             if not isinstance(item, ast.Slice | ast.Splat):

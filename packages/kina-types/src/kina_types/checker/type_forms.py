@@ -8,6 +8,7 @@ from dataclasses import replace
 from kina_smt import Dim
 from kina_syntax import ast
 from kina_types.checker import (
+    capabilities,
     conversion,
     declarations,
     effects,
@@ -64,6 +65,7 @@ from kina_types.core.types import (
 
 _FORMS = {
     Marker.TENSOR: "Tensor[f32, [N, D]]",
+    Marker.TILE: "Tile[f32, [TM, TN], shared]",
     Marker.LIST: "List[f32[D], L]",
     Marker.INDEX: "Index[V]",
     Marker.WIDE: "Wide[T]",
@@ -110,7 +112,8 @@ def function_type(scope: Scope, node: ast.FunctionType) -> TypeName:
         scope.at(part.span).refuse(Code.MISPLACED, title, help="only the result of a declared function can")
     parts = [as_refined(scope, each) for each in expressions.operands(scope, (*node.parameters, node.result))]
     *parameters, result = (part.type for part in parts)
-    type_ = FunctionType(tuple(parameters), result, effects.bound(scope, node.effects))
+    bound, requires = effects.bound(scope, node.effects), capabilities.listed(scope, node.requires)
+    type_ = FunctionType(tuple(parameters), result, bound, requires)
     contract = Contract(marks.of_parts(part.marks for part in parts))
     return TypeName(type_, (Mark((), contract, node.span),) if contract.marks else ())
 

@@ -8,6 +8,7 @@ from kina_smt import Dim
 from kina_types.core.types import (
     BATCHED,
     Argument,
+    Capability,
     CellType,
     DType,
     EffectType,
@@ -58,8 +59,15 @@ def show(term: Argument | Pack | EffectType, found: Collection[str] = ()) -> str
             return f"{name}[{listed(spliced)}]" if spliced else name
         case ListType(item, length):
             return f"List[{listed((item, length))}]"
-        case FunctionType(parameters, result, effects):
+        case FunctionType(parameters, result, effects, requires):
             allowed = "" if effects is None else f" with {listed(effects) or 'Pure'}"
-            return f"fn({listed(parameters)}) -> {show(result, found)}{allowed}"
+            needed = f" requires {', '.join(map(spell, requires))}" if requires else ""
+            return f"fn({listed(parameters)}) -> {show(result, found)}{allowed}{needed}"
         case CellType(content):
             return f"var {show(content, found)}"
+
+
+def spell(capability: Capability) -> str:
+    """As a program writes it, and as a target lists it."""
+    arguments = ", ".join(map(show, capability.arguments))
+    return f"{capability.name}({arguments})" if arguments else capability.name

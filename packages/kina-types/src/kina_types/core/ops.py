@@ -12,7 +12,7 @@ from kina_smt import Dim, Fact
 from kina_types.core.ir import Block
 from kina_types.core.nests import Step
 from kina_types.core.refinements import Format, Layout, Structure
-from kina_types.core.types import Argument, EffectType, TensorType
+from kina_types.core.types import Argument, Capability, EffectType, TensorType
 
 Number: TypeAlias = bool | int | float
 
@@ -234,6 +234,11 @@ class For:
 
 
 @dataclass(frozen=True, slots=True)
+class Parallel(For):
+    """A `For` from 0 in which no pass touches an element that another writes, so they may run at once."""
+
+
+@dataclass(frozen=True, slots=True)
 class While:
     """As `For`, while `condition`, which has the same parameter types as the body, gives a true bool."""
 
@@ -319,6 +324,16 @@ class Keep:
 @dataclass(frozen=True, slots=True)
 class Like:
     """`(dx, x)`: dx in the layout and format of x, with zeros outside its pattern and declared structure."""
+
+
+Space: TypeAlias = Literal["registers", "shared", "matrix"]
+
+
+@dataclass(frozen=True, slots=True)
+class Tiled(Reshape):
+    """The operand, held in this memory space. In "matrix", it is an operand of a matrix instruction."""
+
+    space: Space
 
 
 # In the program of one device of a mesh.
@@ -434,6 +449,20 @@ class Store:
     """`(cell, value)`."""
 
 
+@dataclass(frozen=True, slots=True)
+class Has:
+    """A bool: whether the target has the capability."""
+
+    capability: Capability
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """Does nothing. A program that may reach it is refused for a target that lacks the capability."""
+
+    capability: Capability
+
+
 # Effects, which staging also runs away.
 
 
@@ -527,12 +556,12 @@ FlatOp: TypeAlias = (
     | Update | Gather | Scatter | Windows | Cumulate | Sort | Positions
     | Pick | Size | Measure | AsIndex | Require | Print
     | If | For | While | Call | Grouped | Blank
-    | Refinement
+    | Refinement | Parallel | Tiled
     | Collective
 )
 Transformation: TypeAlias = Vjp | Jvp | StopGradient | Vmap | Checkpoint | CustomVjp | CustomJvp
 Op: TypeAlias = (
     FlatOp | Annotated | Build | Part | WithPart | Leafwise | Lambda | Apply | NewCell | Load | Store
-    | Perform | Handle | Resume | Transformation | Loops
+    | Has | Needs | Perform | Handle | Resume | Transformation | Loops
 )
 # fmt: on

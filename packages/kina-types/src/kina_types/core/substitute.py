@@ -108,7 +108,8 @@ class Substitution:
                 return ListType(self.type(item), self.dim(length))
             case FunctionType(parameters, result, effects):
                 bound = None if effects is None else tuple(map(self.effect, effects))
-                return FunctionType(tuple(map(self.type, parameters)), self.type(result), bound)
+                requires = tuple(map(self.effect, type_.requires))
+                return FunctionType(tuple(map(self.type, parameters)), self.type(result), bound, requires)
             case CellType(content):
                 return CellType(self.type(content))
             case TypeVariable(name, axes):
@@ -152,8 +153,9 @@ def _children(term: Argument | Pack) -> tuple[Argument | Pack, ...]:
             return (*arguments, *(content for _, content in fields))
         case ListType(item, length):
             return (item, length)
-        case FunctionType(parameters, result, effects):
-            return (*parameters, result, *(each for effect in effects or () for each in effect.arguments))
+        case FunctionType(parameters, result, effects, requires):
+            listed = (*(effects or ()), *requires)
+            return (*parameters, result, *(each for effect in listed for each in effect.arguments))
         case CellType(content):
             return (content,)
         case TypeVariable(_, axes):

@@ -124,13 +124,21 @@ class EffectType:
     arguments: tuple[Argument, ...] = ()
 
 
+# What a target may have, such as `mma(T)`. It too is a name with arguments, and is inferred in the same way.
+Capability: TypeAlias = EffectType
+
+
 @dataclass(frozen=True, slots=True)
 class FunctionType:
-    """`effects` is a written `with`: the most that a call may perform. None leaves that to inference."""
+    """`effects` is a written `with`: the most that a call may perform. None leaves that to inference.
+
+    A call needs what the type `requires`, besides what the function itself does.
+    """
 
     parameters: tuple[Type, ...]
     result: Type
     effects: tuple[EffectType, ...] | None = None
+    requires: tuple[Capability, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -73,7 +73,7 @@ def performed(
 ) -> list[EffectType]:
     """The effects of a block that comes after those statements, in a function that is not yet whole."""
     parameters = free_values(Block((), (*before, *block.statements), block.results))
-    inference = _Inference(functions, effects, Solver())
+    inference = Inference(functions, effects, Solver())
     root = inference.root(Function("", tuple(generics), (), Block(parameters, tuple(before), ()), ()))
     inference.settle()
     activation = inference.enter_closure(root, None, Closure(block, root), ())
@@ -81,16 +81,16 @@ def performed(
     return [use.effect for use in activation.row.values()]
 
 
-def _of_module(module: Module, solver: Solver) -> _Inference:
+def _of_module(module: Module, solver: Solver) -> Inference:
     functions = {function.name: function for function in module.functions}
-    inference = _Inference(functions.get, {effect.name: effect for effect in module.effects}.get, solver)
+    inference = Inference(functions.get, {effect.name: effect for effect in module.effects}.get, solver)
     for function in module.functions:
         inference.root(function)
     inference.settle()
     return inference
 
 
-class _Inference:
+class Inference:
     """The activations, and which of them are still to be worked out."""
 
     def __init__(
@@ -109,7 +109,10 @@ class _Inference:
 
     def settle(self) -> None:
         while self._waiting:
-            _Pass(self, self._waiting.popitem()[0]).run()
+            self.walk(self._waiting.popitem()[0]).run()
+
+    def walk(self, activation: Activation) -> Walk:
+        return Walk(self, activation)
 
     def changed(self, activation: Activation) -> None:
         self._waiting.update(activation.readers)
@@ -128,9 +131,9 @@ class _Inference:
             self._function_types[id(type_)] = (type_, list(function_types(type_)))
         return self._function_types[id(type_)][1]
 
-    def root(self, function: Function) -> Activation:
+    def root(self, function: Function, fixed: dict[str, Argument] | None = None) -> Activation:
         if function not in self._roots:
-            arguments = {generic.name: own_argument(generic) for generic in function.generics}
+            arguments = {generic.name: own_argument(generic) for generic in function.generics} | (fixed or {})
             self._roots[function] = self._started(Activation(function, function.body, arguments))
         return self._roots[function]
 
@@ -178,10 +181,10 @@ class _Inference:
         return activation
 
 
-class _Pass:
+class Walk:
     """One walk of an activation's body, with what is known so far."""
 
-    def __init__(self, inference: _Inference, here: Activation) -> None:
+    def __init__(self, inference: Inference, here: Activation) -> None:
         self._inference, self._here = inference, here
         self._span = here.function.span or NOWHERE
         # For each clause that the walk is in: the type that it resumes with, and the result of its `Handle`.
@@ -353,6 +356,19 @@ class _Pass:
         """R-Handle."""
         inside = Row()
         outputs = self._block(op.body, inside)
+        self._handled(op, inside)
+        for use in inside.values():
+            self._add(row, use)
+        (result,) = self._block(op.returns, row, outputs)
+        for clause in op.clauses:
+            if type_ := self._operation(clause.effect, clause.operation, clause.generics):
+                self._clauses.append((type_.result, answer))
+                result += self._block(clause.body, row, list(map(self._received, type_.parameters)))[0]
+                self._clauses.pop()
+        return result
+
+    def _handled(self, op: ops.Handle, inside: Row) -> None:
+        """Takes from the row of its body what a handler gets."""
         for effect in dict.fromkeys(self._here.effect(clause.effect) for clause in op.clauses):
             use = inside.pop(effect.name, None)
             if use and not self._same(use.effect, effect):
@@ -363,15 +379,6 @@ class _Pass:
                     (self._span, "this is the handler" if varies(effect) else f"this handles {show(effect)}"),
                 )
                 self._fault(use, _INSTANCES, title, None, related)
-        for use in inside.values():
-            self._add(row, use)
-        (result,) = self._block(op.returns, row, outputs)
-        for clause in op.clauses:
-            if type_ := self._operation(clause.effect, clause.operation, clause.generics):
-                self._clauses.append((type_.result, answer))
-                result += self._block(clause.body, row, list(map(self._received, type_.parameters)))[0]
-                self._clauses.pop()
-        return result
 
     def _received(self, type_: Type) -> Flow:
         """What a value that comes through an operation may hold."""
@@ -429,9 +436,12 @@ class _Pass:
             for path, function in function_types(whole):
                 for _, callee in part(held, path):
                     uses, gives = self._invoke(self._span, callee, [_FOREIGN] * len(function.parameters))
-                    role = "a function passes through an operation here, so its type must list its effects"
-                    self._confine(uses, function.effects or (), "its function type", role)
+                    self._sealed(uses, function)
                     pending += [(function.result, gives)] if gives else []
+
+    def _sealed(self, uses: Iterable[Use], function: FunctionType) -> None:
+        role = "a function passes through an operation here, so its type must list its effects"
+        self._confine(uses, function.effects or (), "its function type", role)
 
     def _confine(self, uses: Iterable[Use], allowed: Sequence[EffectType], owner: str, role: str) -> None:
         for use in uses:

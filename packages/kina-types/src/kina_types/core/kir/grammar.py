@@ -46,6 +46,7 @@ class Field(Enum):
     REDUCTION = auto()
     COMBINE = auto()
     SHARES = auto()
+    SPACE = auto()
     EXCHANGE = auto()
     ARGUMENTS = auto()
     EFFECT = auto()
@@ -90,6 +91,8 @@ OPERATIONS: Mapping[str, tuple[type[ops.Op], tuple[Field, ...]]] = {
     "print": (ops.Print, (Field.TEXTS,)),
     "if": (ops.If, (Field.OPTIONAL_FACT, Field.BLOCK, Field.BLOCK)),
     "for": (ops.For, (Field.NAME, Field.DIM, Field.DIM, Field.BLOCK)),
+    "parallel": (ops.Parallel, (Field.NAME, Field.DIM, Field.DIM, Field.BLOCK)),
+    "tiled": (ops.Tiled, (Field.SPACE,)),
     "while": (ops.While, (Field.BLOCK, Field.BLOCK)),
     "grouped": (
         ops.Grouped,
@@ -114,6 +117,8 @@ OPERATIONS: Mapping[str, tuple[type[ops.Op], tuple[Field, ...]]] = {
     "new-cell": (ops.NewCell, ()),
     "load": (ops.Load, ()),
     "store": (ops.Store, ()),
+    "has": (ops.Has, (Field.EFFECT,)),
+    "needs": (ops.Needs, (Field.EFFECT,)),
     "perform": (ops.Perform, (Field.EFFECT, Field.NAME, Field.ARGUMENTS)),
     "handle": (ops.Handle, (Field.BLOCK, Field.CLAUSES, Field.BLOCK)),
     "resume": (ops.Resume, ()),

@@ -259,6 +259,8 @@ class _Reader:
                 return word(get_args(ops.Reduction), form)
             case Field.EXCHANGE:
                 return word(get_args(ops.Exchange), form)
+            case Field.SPACE:
+                return word(get_args(ops.Space), form)
             case Field.COMBINE:
                 return word(("add", "replace"), form)
             case Field.SHARES:
@@ -308,9 +310,9 @@ class _Reader:
                 return ListType(self._type(item), terms.dim(length))
             case _, ("fn", [parameters, result, *rest]):
                 clauses = _Clauses(form, rest)
-                effects = self._bound(clauses)
+                effects, requires = self._bound(clauses), clauses.take("requires", self._effect_type)
                 clauses.end()
-                return FunctionType(each(self._type, parameters), self._type(result), effects)
+                return FunctionType(each(self._type, parameters), self._type(result), effects, requires)
             case _, ("var", [name, *axes]):
                 return TypeVariable(terms.name(name), tuple(map(terms.dim, axes)))
             case _, ("cell", [content]):

@@ -170,6 +170,7 @@ class _Writer:
                 | Field.OPTIONAL_FUNCTION
                 | Field.REDUCTION
                 | Field.COMBINE
+                | Field.SPACE
                 | Field.EXCHANGE
             ):
                 return _word(held)
@@ -222,10 +223,9 @@ class _Writer:
                 return self._structs.get(type_) or self._struct(type_)
             case ListType(item, length):
                 return _form("list", self._type(item), _dim(length))
-            case FunctionType(parameters, result, effects):
-                return _form(
-                    "fn", _list(map(self._type, parameters)), self._type(result), *self._bound(effects)
-                )
+            case FunctionType(parameters, result, effects, requires):
+                clauses = [*self._bound(effects), *_clause("requires", map(self._effect_type, requires))]
+                return _form("fn", _list(map(self._type, parameters)), self._type(result), *clauses)
             case TypeVariable(name, axes):
                 return _form("var", _name(name), *map(_dim, axes))
             case CellType(content):

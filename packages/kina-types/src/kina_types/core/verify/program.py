@@ -20,6 +20,7 @@ from kina_types.core.verify import effects, refinements, structures, tensors
 from kina_types.core.verify.collectives import collective
 from kina_types.core.verify.grouped import grouped
 from kina_types.core.verify.nests import loops
+from kina_types.core.verify.parallel import disjoint
 from kina_types.core.verify.scope import MISNAMED, NOT_FLAT, UNDECIDED, Rejected, Scope, count, need
 from kina_types.core.walk import nested
 
@@ -234,6 +235,12 @@ class _Verifier:
             case ops.Require(fact, _):
                 scope.supply(operands, [_BOOL] if fact is None else [], "operands")
                 count(types, 0, "results")
+            case ops.Has(capability) | ops.Needs(capability):
+                scope.capability(capability)
+                count(operands, 0, "operands")
+                count(types, int(isinstance(op, ops.Has)), "results")
+                for type_ in types:
+                    scope.subtype(_BOOL, type_)
             case ops.Print(pieces):
                 count(pieces, len(operands) + 1, "pieces of text")
                 count(types, 0, "results")
@@ -248,9 +255,12 @@ class _Verifier:
                 scope.supply(operands, types, "operands")
                 scope.argument(start)
                 scope.dim(stop)
+                errors = len(self.diagnostics)
                 self._block(
                     scope.bind([index]).assume(in_range(Dim.var(index), start, stop)), body, types, types
                 )
+                if isinstance(op, ops.Parallel) and len(self.diagnostics) == errors:
+                    disjoint(scope, op)
             case ops.While(condition, body):
                 scope.supply(operands, types, "operands")
                 self._block(scope, condition, types, [_BOOL])

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from kina_smt import And, Compare, Dim, Fact, Not, Or, Refuted, Solver, Timeout
-from kina_types.core.display import show
+from kina_types.core.capabilities import is_known
+from kina_types.core.display import show, spell
 from kina_types.core.facts import at_least, divisors
 from kina_types.core.ir import Effect, Generic, Kind, Value
 from kina_types.core.kinds import has_kind
@@ -15,6 +16,7 @@ from kina_types.core.substitute import components
 from kina_types.core.subtyping import Conditions, same_shape, subelement, subtype
 from kina_types.core.types import (
     Argument,
+    Capability,
     CellType,
     EffectType,
     Element,
@@ -139,8 +141,10 @@ class Scope:
                     self._name(name, Kind.TREE, Kind.TYPE)
                 case TypeVariable(name):
                     self._name(name, Kind.TREE)
-                case FunctionType(_, _, effects):
+                case FunctionType(_, _, effects, requires):
                     self.bound(effects)
+                    for capability in requires:
+                        self.capability(capability)
                 case StructType(name, _, fields):
                     need(len(dict(fields)) == len(fields), f"{name} has two fields of one name", MISNAMED)
                 case CellType():
@@ -171,6 +175,12 @@ class Scope:
     def bound(self, effects: Sequence[EffectType] | None) -> None:
         names = [self.effect(effect).name for effect in effects or ()]
         need(len(set(names)) == len(names), "an effect is listed twice", MISNAMED)
+
+    def capability(self, capability: Capability) -> None:
+        """W-Capability."""
+        need(is_known(capability), f"there is no capability {spell(capability)}", MISNAMED)
+        for argument in capability.arguments:
+            self.argument(argument)
 
     def given(self, facts: Sequence[Fact]) -> Scope:
         """This scope with more facts, which must be well formed."""
