@@ -138,4 +138,4 @@ def test_a_failure_reads_as_without_the_flag(run, argument, code):
 def test_the_interpreter_is_refused(run, capsys):
     with pytest.raises(SystemExit, match="2"):
         run("x=[1,2]", "--profile", "--backend", "interpreter")
-    assert "the interpreter has none" in capsys.readouterr().err
+    assert "times the kernels of a CPU" in capsys.readouterr().err

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import llvmlite
 
@@ -21,14 +21,18 @@ from kina_runtime.signature import Failure, Signature
 from kina_syntax import Span
 from kina_types import interpreter
 
+if TYPE_CHECKING:
+    from kina_runtime.gpu.calls import Gpus
+
 
 @dataclass(frozen=True)
 class Built:
-    """`owner` keeps the entry's code in memory."""
+    """`owner` keeps the entry's code in memory. The results of a `fresh` one need no copying."""
 
     signature: Signature
     entry: int | PythonEntry
     owner: object = None
+    fresh: bool = False
 
 
 # Takes the job, the dimensions that come by keyword, and a check of the waiting call against a signature,
@@ -81,6 +85,18 @@ def _interpreter(job: Job, given: Collection[str], _: Callable[[Signature], None
     return Built(signature_of(job, given), entry)
 
 
+@dataclass(frozen=True)
+class Triton:
+    """Runs on `gpus`, or without them on those of this machine."""
+
+    gpus: Gpus | None = None
+
+    def __call__(self, job: Job, given: Collection[str], rehearse: Callable[[Signature], None]) -> Built:
+        from kina import cuda
+
+        return cuda.build(self, job, given, rehearse)
+
+
 def signature_of(job: Job, given: Collection[str]) -> Signature:
     return describe(job.name, job.after("stage"), job.specialisation.sizes, given, job.after("sparse"))
 
@@ -94,4 +110,4 @@ TUNED = Native("lower", "compile-mlir", toolchain.fingerprint)
 # Not offered by name: users reach it through `kina build -O0`.
 LINALG = Native("linalg", "compile-linalg", toolchain.fingerprint)
 
-BACKENDS: dict[str, Backend] = {"jit": JIT, "mlir": TUNED, "interpreter": _interpreter}
+BACKENDS: dict[str, Backend] = {"jit": JIT, "mlir": TUNED, "triton": Triton(), "interpreter": _interpreter}

@@ -17,6 +17,7 @@ from kina_types.core.annotations import has_refinements
 from kina_types.core.capabilities import mentions
 from kina_types.core.ir import Module
 from kina_types.core.ops import Grouped, Has, Loops, Needs
+from kina_types.core.tiles import has_kernels
 from kina_types.core.walk import nested
 
 
@@ -64,7 +65,7 @@ class Job:
 
     def after(self, last: str) -> Any:
         """What the pass named `last` makes. No pass runs twice."""
-        ways = (PASSES, TUNED_PASSES, LINALG_PASSES)
+        ways = (PASSES, TUNED_PASSES, LINALG_PASSES, TRITON_PASSES)
         product: Any = self.program.module
         for step in next((way for way in ways if any(step.name == last for step in way)), ()):
             if step.name not in self._products:
@@ -140,6 +141,15 @@ def _admitted(job: Job, staged: object) -> object:
     return staged
 
 
+def _fitted(job: Job, staged: kina_ad.Staged) -> kina_ad.Staged:
+    if has_kernels(flat := job.after("stage").module):
+        from kina_hw.kernels.fitting import faults
+
+        if found := faults(flat, job.target):
+            raise CompileError(found)
+    return staged
+
+
 def _stage(job: Job, module: Module) -> kina_ad.Staged:
     # The interpreter runs on a machine that is no target, and so only a program that asks has one looked up.
     offered = job.target.capabilities if mentions(module, Has) else frozenset()
@@ -159,10 +169,11 @@ _LOWER = Pass(
     lambda job, staged: kina_hw.lower(_ungrouped(staged.module), job.cpu(), job.profiled),
 )
 
+_FIT = Pass("fit", "checking its kernels against the target", _fitted)
 _REQUIRES = Pass("requires", "checking what it requires of the target", _admitted)
 
-# The interpreter stops before the last of these, and so has every capability.
-_FLATTENING = (_STAGE, _STRUCTURE, _SPARSE, _REQUIRES)
+# The interpreter stops before the last two of these, and so has every capability and no limit.
+_FLATTENING = (_STAGE, _STRUCTURE, _SPARSE, _REQUIRES, _FIT)
 
 PASSES = (
     *_FLATTENING,
@@ -200,6 +211,21 @@ def _compile_linalg(job: Job, emitted: Any) -> bytes:
 
     return linalg.compile_object(emitted, job.cpu(), job.entry)
 
+
+def _triton(job: Job, staged: kina_ad.Staged) -> object:
+    from kina_hw import triton
+
+    if not job.target.is_gpu:
+        raise job.refusal(
+            "K8010", f"{job.target.name} is a CPU, and Triton is for GPUs, such as sm_80 and sm_90"
+        )
+    try:
+        return triton.generate(_ungrouped(staged.module), job.target)
+    except triton.UnsupportedError as error:
+        raise CompileError(error.diagnostics) from None
+
+
+TRITON_PASSES = (*_FLATTENING, Pass("triton", "writing Triton kernels", _triton))
 
 TUNED_PASSES = (
     *_FLATTENING,

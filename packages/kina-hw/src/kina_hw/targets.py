@@ -104,6 +104,10 @@ GPUS = (
 ALL_TARGETS = (*TARGETS, *GPUS)
 
 
+# For when there is no GPU to ask.
+DEFAULT_GPU = "sm_80"
+
+
 def target_named(name: str) -> Target:
     if name == "host":
         return host_target()

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from kina_smt import Dim
 from kina_types.core import ops
 from kina_types.core.ir import Block, Module, Statement, Value
-from kina_types.core.rows import ONE, ZERO, Reader, Rows, Sorting, tensor
+from kina_types.core.rows import ONE, ZERO, EachGroup, Reader, Rows, Sorting, tensor
 from kina_types.core.types import DType, Index
 from kina_types.core.walk import nested, used_values
 
@@ -101,10 +102,12 @@ class _Lowering:
                 for each in carried
             ]
 
-        buffers = _for_groups(out, op.index, counts, "not_equal", buffers, run)
+        apart = partial(EachGroup, count=op.count, rows=sorting.count)
+        kind = ops.For if "total" in op.gives else apart
+        buffers = _for_groups(out, kind, op.index, counts, "not_equal", buffers, run)
         if places := [place for place, share in enumerate(op.gives) if share == "group"]:
             cleared = _for_groups(
-                out, f"{op.index}.idle", counts, "equal", [buffers[n] for n in places], clear
+                out, apart, f"{op.index}.idle", counts, "equal", [buffers[n] for n in places], clear
             )
             for place, buffer in zip(places, cleared, strict=True):
                 buffers[place] = buffer
@@ -163,6 +166,7 @@ def _unshared(body: Block) -> Block:
 
 def _for_groups(
     out: Rows,
+    kind: Callable[[str, Dim, Dim, Block], ops.For],
     index: str,
     counts: Value,
     test: ops.Elementwise,
@@ -177,9 +181,7 @@ def _for_groups(
     parameters, results = ([Value(each.name, each.type) for each in carried] for _ in range(2))
     inner = Rows(out.span)
     passed = step(inner, inner.measure(index, inner.item(chosen, Dim.var(turn))), parameters)
-    loop = ops.For(
-        turn, ZERO, Dim.var(found), Block(tuple(parameters), tuple(inner.statements), tuple(passed))
-    )
+    loop = kind(turn, ZERO, Dim.var(found), Block(tuple(parameters), tuple(inner.statements), tuple(passed)))
     out.statements.append(Statement(loop, tuple(carried), tuple(results), out.span))
     return results
 

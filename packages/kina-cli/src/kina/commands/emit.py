@@ -1,4 +1,4 @@
-"""Print a program as the compiler sees it: typed core, tile IR, LLVM IR or MLIR."""
+"""Print a program as the compiler sees it: typed core, tile IR, LLVM IR, MLIR, Triton or PTX."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import argparse
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s {core,tile,llvm,linalg,mlir} FILE [FN] [name=value ...] [--target T]"
+    parser.usage = "%(prog)s {core,tile,llvm,linalg,mlir,triton,ptx} FILE [FN] [name=value ...] [--target T]"
     parser.epilog = "example: kina emit llvm model.kina predict A=2 T=f64 L=12 --target aarch64"
     parser.add_argument(
         "form",
-        choices=("core", "tile", "llvm", "linalg", "mlir"),
+        choices=("core", "tile", "llvm", "linalg", "mlir", "triton", "ptx"),
         help="core is the whole typed module, or FN's flat core",
     )
     parser.add_argument("file", metavar="FILE", help="a .kina or .kir file")
@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "each element type (default f32) and each list's length (default 1)",
     )
     parser.add_argument(
-        "--target", default="host", metavar="T", help="the CPU to compile for (default: host)"
+        "--target", metavar="T", help="what to compile for (default: host, or for triton and ptx sm_80)"
     )
 
 
@@ -39,14 +39,16 @@ def execute(options: argparse.Namespace) -> int:
         from kina.commands.choices import specialisation
         from kina.pipeline import Job
         from kina_hw import to_llvm
+        from kina_hw.targets import DEFAULT_GPU
 
         function = words.choose(program, name)
+        target = options.target or (DEFAULT_GPU if options.form in ("triton", "ptx") else "host")
         if function.mesh is None:
-            job = Job(program, function.name, specialisation(function, bindings), options.target)
+            job = Job(program, function.name, specialisation(function, bindings), target)
         else:
             from kina.sharded import planning, reports
 
-            job, sizes = reports.choose(program, function, bindings, options.target)
+            job, sizes = reports.choose(program, function, bindings, target)
             # linalg has no collectives: it gets the meaning on one device, as `kina build` does.
             if options.form != "linalg":
                 job = planning.device_job(job, planning.plan(job, sizes))
@@ -60,6 +62,12 @@ def execute(options: argparse.Namespace) -> int:
                 text = to_llvm(job.after("lower"))
             case "linalg":
                 text = job.after("linalg").text
+            case "triton":
+                text = job.after("triton").text
+            case "ptx":
+                from kina.gpu import ptx
+
+                text = "\n".join(ptx(job))
             case _:
                 text = job.after("mlir")
     print(text.rstrip("\n"))

@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-o", "--output", metavar="OUT", type=_output, help=f"save as {', '.join(_OUTPUTS)}")
     parser.add_argument(
-        "--backend", choices=("jit", "mlir", "interpreter"), default="jit", help="default: jit"
+        "--backend", choices=("jit", "mlir", "triton", "interpreter"), default="jit", help="default: jit"
     )
     parser.add_argument(
         "--profile", action="store_true", help="then print each kernel's time and speed on standard error"
@@ -59,7 +59,7 @@ def execute(options: argparse.Namespace) -> int:
 
     backend = BACKENDS[options.backend]
     if options.profile and not isinstance(backend, Native):
-        raise UsageError("--profile times kernels, and the interpreter has none; use --backend jit or mlir")
+        raise UsageError("--profile times the kernels of a CPU; use --backend jit or mlir")
 
     def open_() -> tuple[Program, Function, dict[str, str]]:
         name, bindings = words.split(options.words)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from kina_hw.numerics.elements import widened
@@ -33,19 +33,20 @@ from kina_types.core.types import DType, TensorType
 from kina_types.core.walk import blocks_of
 
 
-def fuse(module: ir.Module) -> steps.Plan:
+def fuse(module: ir.Module, fused: Mapping[ir.Value, bool] | None = None) -> steps.Plan:
+    """`fused` decides for some values whether they are computed where they are used, or stored."""
     solver = Solver()
     return tuple(
-        steps.Procedure(function, _Fuser(function, solver).body(function.body, function.span))
+        steps.Procedure(function, _Fuser(function, solver, fused or {}).body(function.body, function.span))
         for function in module.functions
     )
 
 
 class _Fuser:
-    def __init__(self, function: ir.Function, solver: Solver) -> None:
+    def __init__(self, function: ir.Function, solver: Solver, fused: Mapping[ir.Value, bool]) -> None:
         self.indexer = Indexer(function, solver)
         self.pieces = Pieces(function.body)
-        self.stored = stored_values(function, self.indexer, self.pieces)
+        self.stored = stored_values(function, self.indexer, self.pieces, fused)
         self.formulas: dict[ir.Value, ir.Statement] = {}
         self.aliases: dict[ir.Value, ir.Value] = {}
 

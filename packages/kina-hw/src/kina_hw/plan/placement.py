@@ -7,7 +7,7 @@ definition is reached. A value is fused only if that repeats no real work.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -77,15 +77,19 @@ class _Use:
     fold: ir.Statement | None = None
 
 
-def stored_values(function: ir.Function, indexer: Indexer, pieces: Pieces) -> set[ir.Value]:
-    placer = _Placer(function, indexer, pieces)
+def stored_values(
+    function: ir.Function, indexer: Indexer, pieces: Pieces, fused: Mapping[ir.Value, bool]
+) -> set[ir.Value]:
+    placer = _Placer(function, indexer, pieces, fused)
     placer.block(function.body)
     return placer.stored
 
 
 class _Placer:
-    def __init__(self, function: ir.Function, indexer: Indexer, pieces: Pieces) -> None:
-        self.indexer, self.pieces = indexer, pieces
+    def __init__(
+        self, function: ir.Function, indexer: Indexer, pieces: Pieces, fused: Mapping[ir.Value, bool]
+    ) -> None:
+        self.indexer, self.pieces, self.fused = indexer, pieces, fused
         self.stored: set[ir.Value] = set()
         self.uses: dict[ir.Value, set[_Use]] = defaultdict(set)
         self.order: dict[ir.Statement, int] = {}
@@ -167,7 +171,7 @@ class _Placer:
     def _formula(self, statement: ir.Statement, block: ir.Block) -> None:
         (value,) = statement.results
         uses = self.uses.pop(value, set())
-        if uses and not self._fuses(statement, block, uses):
+        if uses and not (self.fused[value] if value in self.fused else self._fuses(statement, block, uses)):
             self.stored.add(value)
         if value in self.stored:
             uses = {self._kernel(statement, block, shape(value))}

@@ -30,6 +30,12 @@ def _rewritten(statement: ir.Statement, graph: Graph) -> list[ir.Statement]:
     return [statement]
 
 
+def softmax_logits(value: ir.Value, axis: int, graph: Graph) -> ir.Value | None:
+    """The x of a value that is `softmax(x)` along the axis."""
+    weights = _softmax_weights(value, axis, graph)
+    return weights and graph.definitions[graph.definitions[weights].operands[0]].operands[0]
+
+
 def _softmax_weights(value: ir.Value, axis: int, graph: Graph) -> ir.Value | None:
     """The w of a value that is `w / sum(w)`, where `w = exp(x - max(x))`: so the largest weight is 1."""
 

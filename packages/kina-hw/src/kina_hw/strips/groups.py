@@ -45,9 +45,13 @@ class Axes(NamedTuple):
 
 
 class Graph:
-    """Who defines and who uses each value of a block. None stands for the block's results."""
+    """Who defines and who uses each value of a block. None stands for the block's results.
 
-    def __init__(self, block: ir.Block) -> None:
+    With `carries_sums`, a sum over the rows is stored after each strip, and so must be of a wide type.
+    """
+
+    def __init__(self, block: ir.Block, carries_sums: bool = True) -> None:
+        self.carries_sums = carries_sums
         self.definitions = {value: statement for statement in block.statements for value in statement.results}
         self.order = {statement: n for n, statement in enumerate(block.statements)}
         self.notation = cache(notation)
@@ -161,7 +165,9 @@ class _Search:
         member, op = Member(statement, written, labels), statement.op
         dtype = tensor(member.value).dtype
         adds = isinstance(op, ops.Contract) or (isinstance(op, ops.Reduce) and op.kind == "sum")
-        if member.axes.row is None and not (adds and widened(dtype) is dtype):
+        if member.axes.row is None and not (
+            adds and (widened(dtype) is dtype or not self.graph.carries_sums)
+        ):
             raise _OpenError  # Only sums are carried from strip to strip, and only at full precision.
         if self.members.setdefault(member.value, member) != member:
             raise _OpenError

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from kina_hw.plan.placement import is_formula
-from kina_hw.plan.steps import shape
+from kina_hw.plan.steps import Independent, shape
 from kina_hw.strips.groups import Axes, Graph, Group, Member, find_group
 from kina_hw.strips.loops import LEAST_ROWS, Strips
 from kina_hw.strips.masks import Bound, Definitions, visible_bounds
@@ -31,7 +31,7 @@ def _block(block: ir.Block, outer: Definitions) -> ir.Block:
             continue
         bounds = visible_bounds(group, definitions)
         in_place = not any(output.statement in replaced for output in group.outputs)
-        if in_place and _pays(group, bounds, definitions):
+        if in_place and pays(group, bounds, definitions):
             taken.update(group.members)
             for early, outputs in _stages(group, graph, replaced):
                 replaced.update({each: [] for each in (*early, *[x.statement for x in outputs])})
@@ -47,13 +47,15 @@ def _inside(statement: ir.Statement, definitions: Definitions) -> ir.Statement:
             return replace(
                 statement, op=ops.If(fact, _block(then, definitions), _block(otherwise, definitions))
             )
+        case Independent():
+            return statement  # A kernel's tiles are as its author cut them.
         case ops.For() | ops.While():
             return replace(statement, op=replace(op, body=_block(op.body, definitions)))
         case _:
             return statement
 
 
-def _pays(group: Group, bounds: Sequence[Bound], definitions: Definitions) -> bool:
+def pays(group: Group, bounds: Sequence[Bound], definitions: Definitions) -> bool:
     """Two dense layers have this form too, but what lies between them is no larger than their other values.
 
     Sizes are unknown, so the signs of a matrix that outgrows its inputs are taken instead: a mask, the same

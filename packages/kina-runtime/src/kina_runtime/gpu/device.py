@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import linecache
+import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NoReturn, Protocol, TypeAlias
 
-from kina_runtime.elements import Array
+from kina_runtime.elements import NUMPY_NAMES, Array
 from kina_runtime.errors import RunError
 
 _DEEPEST = 25_000
@@ -35,6 +36,21 @@ Shaped: TypeAlias = tuple[Buffer, tuple[int, ...]]
 Choice: TypeAlias = Mapping[str, Any]
 # Writes one line: the pieces of text, with a tensor between each two.
 Printer: TypeAlias = Callable[[Sequence[str], Sequence[Array]], None]
+
+
+def triton_name(element: str) -> str:
+    """Triton's name for how an element lies in memory."""
+    names = {"bool": "uint8", "f16": "fp16", "bf16": "bf16", "f32": "fp32", "f64": "fp64"}
+    return names.get(element, NUMPY_NAMES[element])
+
+
+def load(text: str) -> ModuleType:
+    """Triton reads a kernel's source through `inspect`, which finds it in the line cache."""
+    name = f"kina_triton_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+    module, file = ModuleType(name), f"<{name}>"
+    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+    exec(compile(text, file, "exec"), module.__dict__)
+    return module
 
 
 class Device(ABC):
@@ -82,12 +98,7 @@ class Device(ABC):
         """As `kina_runtime.devices.collectives.serve`: the operands, then the results to fill."""
 
     def load(self, text: str) -> ModuleType:
-        """Triton reads a kernel's source through `inspect`, which finds it in the line cache."""
-        name = f"kina_triton_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
-        module, file = ModuleType(name), f"<{name}>"
-        linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
-        exec(compile(text, file, "exec"), module.__dict__)
-        return module
+        return load(text)
 
     def run(self, module: ModuleType, dims: Mapping[str, int], arguments: Sequence[Buffer]) -> list[Shaped]:
         """Calls the entry point. A scalar is a buffer of one element. No result shares its buffer."""
@@ -107,10 +118,7 @@ class Device(ABC):
         return self.read(source, 1).item()
 
     def tensor(self, source: Buffer, shape: tuple[int, ...]) -> Array:
-        count = 1
-        for extent in shape:
-            count *= extent
-        return self.read(source, count).reshape(shape)
+        return self.read(source, math.prod(shape)).reshape(shape)
 
     def print(self, pieces: Sequence[str], tensors: Sequence[Shaped]) -> None:
         self._printer(pieces, [self.tensor(*each) for each in tensors])

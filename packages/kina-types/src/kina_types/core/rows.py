@@ -21,6 +21,25 @@ def tensor(value: Value) -> TensorType:
     return value.type
 
 
+@dataclass(frozen=True, slots=True)
+class EachGroup(ops.For):
+    """A loop over groups, whose passes each write their own part of what it carries.
+
+    A body that has rows measures `count` of them from `first`, out of all the `rows`.
+    """
+
+    count: str
+    rows: Dim
+
+    @property
+    def first(self) -> str:
+        return f"{self.count}.start"
+
+    @property
+    def inside(self) -> Compare:
+        return Compare("<=", Dim.var(self.first) + Dim.var(self.count), self.rows)
+
+
 @dataclass(frozen=True)
 class Rows:
     """Appends statements of flat core that work on the first axis of tensors."""
