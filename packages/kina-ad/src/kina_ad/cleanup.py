@@ -42,8 +42,8 @@ class _Sharing:
         statements = []
         outer = len(self._computed)
         for statement in block.statements:
-            statement = replace(statement, operands=self._resolve(_useful_operands(statement)))
-            written = replace(statement, operands=self._unfenced(statement.operands))
+            statement = _on(statement, self._resolve(_useful_operands(statement)))
+            written = _on(statement, self._unfenced(statement.operands)) if self._behind else statement
             if isinstance(statement.op, Fence):
                 self._behind[statement.results[0]] = written.operands[0]
             elif blocks_of(statement.op):
@@ -90,6 +90,10 @@ class _Sharing:
         )
 
 
+def _on(statement: Statement, operands: tuple[Value, ...]) -> Statement:
+    return statement if operands == statement.operands else replace(statement, operands=operands)
+
+
 def _useful_operands(statement: Statement) -> Sequence[Value]:
     """The operands, without the parts of a `Concat` that add nothing to it."""
     if not isinstance(statement.op, ops.Concat):
@@ -111,6 +115,8 @@ def _is_identity(statement: Statement) -> bool:
         case _:
             return False
     match statement.op:
+        case ops.Tiled():
+            return False
         case ops.Reshape() | ops.Broadcast() | ops.Concat() | ops.Map("cast") | ops.Reduce(axes=()):
             moved = statement.op.axes if isinstance(statement.op, ops.Broadcast) else ()
             return all(axis in (place, None) for place, axis in enumerate(moved))

@@ -20,6 +20,7 @@ from kina_ad.packs import expand
 from kina_ad.recursion import Specialiser
 from kina_ad.regions import Context, Unreachable
 from kina_ad.residual import Perform
+from kina_ad.specialisation import Specialisation
 from kina_ad.structures import at_position, leafwise, pick
 from kina_ad.unrolling import Unroller
 from kina_ad.values import (
@@ -60,9 +61,9 @@ class Evaluator:
         entry: str,
         context: Context,
         unrolled: Collection[Block],
-        offered: Collection[str],
+        specialisation: Specialisation,
     ) -> None:
-        self._offered = offered
+        self._offered = specialisation.capabilities
         self._context = context
         self._functions = {function.name: function for function in module.functions}
         self.effects = {effect.name: effect for effect in module.effects}
@@ -75,8 +76,9 @@ class Evaluator:
         self._givens = cache(givens)
         self._is_assuming = False
         self.specialiser = Specialiser(context, entry, self._functions, self._body)
+        is_refined = has_refinements(module) or bool(specialisation.formats)
         self._derivatives = Derivatives(
-            context, self._apply, self.specialiser.functions, self.specialiser.names, has_refinements(module)
+            context, self._apply, self.specialiser.functions, self.specialiser.names, is_refined
         )
 
     def block(self, block: Block, environment: Environment) -> Computation[Outcome]:

@@ -22,11 +22,17 @@ _BOOL, _COUNTER = TensorType(DType.BOOL, ()), TensorType(DType.I64, ())
 
 
 def for_loop(
-    context: Context, index: str, start: Dim, stop: Dim, body: Computation[Outcome], span: Span | None
+    context: Context,
+    index: str,
+    start: Dim,
+    stop: Dim,
+    body: Computation[Outcome],
+    span: Span | None,
+    kind: type[ops.For] = ops.For,
 ) -> Computation[None]:
     region = context.region.inner(in_range(Dim.var(index), start, stop), repeats=True)
     region.counts = (index, start, stop)
-    yield from _loop(context, region, body, span)
+    yield from _loop(context, region, body, span, kind)
 
 
 def while_loop(
@@ -44,6 +50,7 @@ def _loop(
     region: Region,
     body: Computation[Outcome],
     span: Span | None,
+    kind: type[ops.For] = ops.For,
 ) -> Computation[None]:
     finished = yield from context.within(region, body, Signature(), span)
     outer = context.region
@@ -65,7 +72,7 @@ def _loop(
         op = ops.While(_test(block, stop, taken, span), block)
         operands, results = (*operands, first), (*results, Value(index, _COUNTER))
     else:
-        op = ops.For(*region.counts, block)
+        op = kind(*region.counts, block)
     yield Perform(Statement(op, operands, results, span))
 
 

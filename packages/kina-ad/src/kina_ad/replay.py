@@ -68,7 +68,7 @@ class Copier:
             case ops.If(fact, then, otherwise):
                 return ops.If(fact and dims.fact(fact), self.block(then), self.block(otherwise))
             case ops.For(index, start, stop, body):
-                return ops.For(self.bind(index), dims.dim(start), dims.dim(stop), self.block(body))
+                return type(op)(self.bind(index), dims.dim(start), dims.dim(stop), self.block(body))
             case ops.While(condition, body):
                 return ops.While(self.block(condition), self.block(body))
             case ops.Grouped(index, count, groups):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from kina_ad.analysis import length_variables
 from kina_types.core.ir import Function, Module
+from kina_types.core.refinements import Format
 from kina_types.core.types import DType, Type
 
 
@@ -26,6 +27,8 @@ class Specialisation:
     omitted: frozenset[str] = frozenset()
     # The type of the index arrays of sparse parameters.
     indices: DType = DType.I32
+    # The format of each sparse tensor in a `Tree` or `Type` parameter, by its path, as in `p.edges`.
+    formats: Mapping[str, Format] = field(default_factory=dict)
     # What `target has`, each as a program spells it.
     capabilities: frozenset[str] = frozenset()
 
@@ -46,5 +49,5 @@ class Staged:
 
 
 def static_dimensions(function: Function) -> frozenset[str]:
-    """The dimensions that the sizes of a function's lists and tiles depend on, which a specialisation must fix."""
+    """The dimensions that the sizes of a function's lists and tiles depend on. Staging needs them fixed."""
     return length_variables(parameter.type for parameter in function.body.parameters) | function.tile_sizes

@@ -17,6 +17,7 @@ from kina_types.core.annotations import is_refined
 from kina_types.core.capabilities import mentions
 from kina_types.core.ir import Function, Module
 from kina_types.core.ops import Grouped, Has, Needs
+from kina_types.core.tiles import has_kernels
 from kina_types.core.walk import callees, nested
 
 
@@ -49,6 +50,10 @@ def _completed(checked: Checked, target: Target | None = None) -> Checked:
         from kina.requirements import of_program
 
         found += of_program(module, target)
+    if module is not None and checked.ok and has_kernels(module):
+        from kina import fitting
+
+        found += fitting.of_program(module, target)
     if not found:
         return checked
     order = {source.name: position for position, source in enumerate(checked.sources)}

@@ -39,3 +39,13 @@ def broken_fact(function: Function, sizes: Mapping[str, int]) -> Fact | None:
     """A `where` fact that the sizes alone make false. Staging assumes that there is none."""
     decided = (fact for fact in function.facts if fact.variables and fact.variables <= sizes.keys())
     return next((fact for fact in decided if not fact.evaluate(sizes)), None)
+
+
+def tile_defaults(function: Function, given: Mapping[str, int]) -> dict[str, int]:
+    """The sizes of tiles that have defaults, where those need no more than the given sizes."""
+    sizes: dict[str, int] = {}
+    for generic in function.generics:
+        default, known = generic.default, {**sizes, **given}
+        if generic.name in function.tile_sizes and default is not None and default.variables <= known.keys():
+            sizes[generic.name] = default.evaluate(known)
+    return sizes

@@ -24,6 +24,7 @@ from kina_smt import Dim, Quotient
 from kina_types.core import types
 from kina_types.core.display import show
 from kina_types.core.ir import Function, Generic, Kind
+from kina_types.core.refinements import Format, Level
 from kina_types.core.substitute import free_variables
 from kina_types.core.types import DType
 
@@ -64,6 +65,7 @@ def specialise(function: Function, arguments: Mapping[str, object], keywords: Ma
         },
         omitted=frozenset(each.name for each in function.body.parameters if each.name not in arguments),
         indices=DType.I64 if reader.wide_indices else DType.I32,
+        formats=reader.formats,
     )
     if (fact := broken_fact(function, specialisation.sizes)) is not None:
         sizes = ", ".join(f"{name} = {specialisation.sizes[name]}" for name in sorted(fact.variables))
@@ -82,6 +84,7 @@ class _Reader:
     structures: dict[str, types.Type] = field(default_factory=dict)
     shapes: list[tuple[types.Shape, tuple[int, ...]]] = field(default_factory=list)
     lengths: list[tuple[Dim, int]] = field(default_factory=list)
+    formats: dict[str, Format] = field(default_factory=dict)
     wide_indices: bool = False
 
     def refusal(self, name: str, expected: str, got: object) -> ArgumentError:
@@ -137,6 +140,9 @@ class _Reader:
             case types.TypeVariable(name, batch) if name not in self.structures:
                 floats = self.generics[name].kind is Kind.TREE
                 self.structures[name] = self._structure(value, path, f"{name}.{path}", floats, len(batch))
+                self._sparse_leaves(value, path)
+            case types.TypeVariable():
+                self._sparse_leaves(value, path)
             case types.FunctionType():
                 raise ArgumentError(
                     f"argument `{path}` of {self.function.name} is a function, which only Kina code can pass"
@@ -164,6 +170,15 @@ class _Reader:
         ):
             self.elements.setdefault(declared.element.name, DType(element))
 
+    def _sparse_leaves(self, value: Any, path: str, depth: int = 0) -> None:
+        """No type says how those of a Tree or Type are stored, so they stay as they come."""
+        if is_sparse(value):
+            self.formats[path] = _format(value)
+            self.wide_indices |= has_wide_indices(value)
+        elif depth < _MAX_NESTING and not (isinstance(value, list) and _holds_numbers(value, depth)):
+            for key, part in (members(value) or {}).items():
+                self._sparse_leaves(part, f"{path}.{key}", depth + 1)
+
     def _structure(
         self, value: object, path: str, prefix: str, floats: bool, batch: int, depth: int = 0
     ) -> types.Type:
@@ -181,7 +196,7 @@ class _Reader:
             if isinstance(value, tuple):
                 return types.TupleType(tuple(content for _, content in fields))
             return types.StructType(PYTHON_LIST if isinstance(value, list) else "dict", (), fields)
-        array = as_array(value, path)
+        array: Any = value if is_sparse(value) else as_array(value, path)
         element = element_of(array.dtype)
         if _is_literal(value) and (floats or element in FLOATS):
             element = "f32"
@@ -225,7 +240,7 @@ class _Reader:
         return sum(self.ranks.get(axis.name, 0) if isinstance(axis, types.Pack) else 1 for axis in shape)
 
     def static_sizes(self) -> dict[str, int]:
-        """The values of the dimensions on which the lengths of lists depend."""
+        """The values of the dimensions on which the lengths of lists and the sizes of tiles depend."""
         static = static_dimensions(self.function)
         if not static:
             return {}
@@ -256,7 +271,7 @@ class _Reader:
         if missing := [name for name in names if name in static and name not in values]:
             raise ArgumentError(
                 f"the arguments of {self.function.name} do not tell `{missing[0]}`, on which the length of a "
-                "list depends; pass the list, or the dimension by keyword"
+                "list or a tile depends; pass the list, or the dimension by keyword"
             )
         return {name: values[name] for name in names if name in static}
 
@@ -273,6 +288,20 @@ def _holds_numbers(value: object, depth: int) -> bool:
     if isinstance(value, list) and value and depth < _MAX_NESTING:
         return all(_holds_numbers(item, depth + 1) for item in value)
     return isinstance(value, int | float)
+
+
+def _format(matrix: Any) -> Format:
+    """Std's format of the same name as SciPy's, or else `csr`."""
+    if matrix.format == "coo" or matrix.ndim != 2:
+        return Format("coo", tuple(Level("singleton" if n else "compressed", n) for n in range(matrix.ndim)))
+    if matrix.format == "bsr":
+        r, c = matrix.blocksize
+        outer = Level("dense", 0, "outer", r), Level("compressed", 1, "outer", c)
+        return Format(
+            f"bsr({r}, {c})", (*outer, Level("dense", 0, "inner", r), Level("dense", 1, "inner", c))
+        )
+    name, first = ("csc", 1) if matrix.format == "csc" else ("csr", 0)
+    return Format(name, (Level("dense", first), Level("compressed", 1 - first)))
 
 
 def _divides_by_zero(formula: Dim, values: Mapping[str, int]) -> bool:

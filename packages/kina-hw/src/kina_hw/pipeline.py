@@ -15,6 +15,7 @@ from kina_hw.strips import cut_into_strips
 from kina_hw.targets import Target
 from kina_hw.tile.ir import Program
 from kina_types.core.ir import Module
+from kina_types.core.tiles import has_kernels
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +25,16 @@ class Pass:
     run: Callable[[Any, Target], Any]
 
 
+def _kernels(module: Module, _: Target) -> Module:
+    if not has_kernels(module):
+        return module
+    from kina_hw.kernels.loops import for_threads
+
+    return for_threads(module)
+
+
 PASSES = (
+    Pass("kernels", "Share out the passes of hand-written kernels, without their overhang.", _kernels),
     Pass("strip", "Compute a matrix between two contractions in strips.", lambda x, _: cut_into_strips(x)),
     Pass("fuse", "Gather tensor operations into kernels.", lambda module, _: fuse(module)),
     Pass("merge", "Join kernels that run over the same elements.", lambda plan, _: merge(plan)),

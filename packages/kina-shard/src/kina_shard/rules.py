@@ -201,6 +201,7 @@ RULES: Mapping[type, Callable[[Any, Types, Types, Context], Notation]] = {
     ops.Reduce: _reduce,
     ops.Contract: _contract,
     ops.Reshape: _reshape,
+    ops.Tiled: _reshape,
     ops.Transpose: _transpose,
     ops.Broadcast: _broadcast,
     ops.Slice: _part,

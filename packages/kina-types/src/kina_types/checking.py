@@ -9,6 +9,7 @@ from pathlib import Path
 from kina_syntax import Diagnostic, Source, read_source
 from kina_types.checker.program import check_program
 from kina_types.core.ir import Module
+from kina_types.core.tiles import with_tile_sizes
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +49,10 @@ def check_file(path: str | os.PathLike[str]) -> Checked:
 
 def _check(source: Source, path: Path | None) -> Checked:
     if path is None or path.suffix != ".kir":
-        return Checked(*check_program(source, path))
+        diagnostics, module, sources, intact = check_program(source, path)
+        return Checked(
+            diagnostics, module and with_tile_sizes(module), sources, intact and with_tile_sizes(intact)
+        )
     # Surface programs never need the reader or the verifier, and so do not pay for importing them.
     from kina_types.core import kir
     from kina_types.core.verify import verify
@@ -56,5 +60,5 @@ def _check(source: Source, path: Path | None) -> Checked:
     module, unreadable = kir.read(source)
     diagnostics = [*unreadable, *(verify(module) if module else ())]
     is_refused = any(diagnostic.severity == "error" for diagnostic in diagnostics)
-    module = None if is_refused else module
+    module = None if is_refused else module and with_tile_sizes(module)
     return Checked(diagnostics, module, (source,), module)

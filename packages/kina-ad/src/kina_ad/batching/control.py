@@ -318,6 +318,7 @@ RULES: Mapping[type, Callable[[Batch, Statement], Computation[None]]] = {
     ops.Require: _require,
     ops.If: _if,
     ops.For: _for,
+    ops.Parallel: _for,
     ops.While: _while,
     ops.Grouped: _grouped,
     ops.Call: _one_by_one,

@@ -46,6 +46,8 @@ SHIFTS: Mapping[type, Callable[[Any], ops.Op]] = {
     **dict.fromkeys((ops.Concat, ops.Windows, ops.Cumulate, ops.Sort), _next_axis),
     **dict.fromkeys((ops.Slice, ops.Update), _whole_first_axis),
     **dict.fromkeys((ops.Broadcast, ops.Gather, ops.Scatter), _following),
+    # With an axis for the examples, it is no longer the tile that was written.
+    ops.Tiled: lambda _: ops.Reshape(),
     **dict.fromkeys((ops.Convert, ops.Structured, ops.Keep, ops.Like), _same),
     ops.Placed: _whole_batch,
     ops.Reduce: lambda op: replace(op, axes=_next(op.axes)),

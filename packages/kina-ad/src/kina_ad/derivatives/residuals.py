@@ -21,6 +21,7 @@ from kina_smt import Dim, maximum
 from kina_types.core import ops
 from kina_types.core.facts import at_least, divisors
 from kina_types.core.ir import Block, Statement, Value
+from kina_types.core.parallel import sequential
 from kina_types.core.types import DType, TensorType
 
 _VIEWS = (
@@ -65,7 +66,7 @@ class Tape:
             case ops.If():
                 self._branch(statement, op)
             case ops.For():
-                self._for(statement, op)
+                self._for(statement, sequential(op))
             case ops.While():
                 self._while(statement, op)
             case ops.Grouped():

@@ -15,6 +15,7 @@ from kina_ad.marks import Ruled
 from kina_ad.replay import Copier
 from kina_types.core import ops
 from kina_types.core.ir import Block, Function, Statement, Value
+from kina_types.core.parallel import sequential
 
 
 class Tangents:
@@ -83,6 +84,7 @@ class Tangents:
             )
         else:
             assert isinstance(op, ops.For | ops.While)
+            op = sequential(op) if isinstance(op, ops.Parallel) else op
             operands += self.of(chosen(operands))
             op = replace(op, body=self.block(op.body, chosen(op.body.parameters), chosen(op.body.results)))
         if isinstance(op, ops.While):

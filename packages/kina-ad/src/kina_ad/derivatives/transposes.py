@@ -62,6 +62,7 @@ def _survivors(op: ops.Scatter, base: Term, indices: Sequence[Term]) -> Term:
 
 
 TRANSPOSES: Mapping[type, Callable[[Any, Term, Sequence[Term], int], Term | Sparse]] = {
+    ops.Tiled: lambda op, t, operands, place: t,
     ops.Reshape: lambda op, t, operands, place: t.reshape(operands[0].shape),
     ops.Transpose: lambda op, t, operands, place: t.transpose(inverse_of(op.permutation)),
     ops.Broadcast: _broadcast,

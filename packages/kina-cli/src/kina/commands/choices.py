@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from kina.commands import UsageError
-from kina.generics import FLOATS, broken_fact
+from kina.generics import FLOATS, broken_fact, tile_defaults
 from kina_ad import Specialisation, static_dimensions
 from kina_smt import Dim
 from kina_types.core.ir import Function, Kind
 from kina_types.core.types import DType, TensorType
 
 _MAX_RANK = 64  # NumPy's
+_TILE_SIZE = 64
 _LENGTHS_TRIED = range(1, 65)
 
 
@@ -47,7 +48,12 @@ def sizes(function: Function, bindings: Mapping[str, str]) -> dict[str, int]:
 
 
 def _with_lengths(function: Function, chosen: dict[str, int]) -> dict[str, int]:
-    """The chosen sizes, and for the other lengths of lists the least that the function accepts."""
+    """The chosen sizes, and for the other lengths of lists the least that the function accepts.
+
+    The size of a tile is its default, if it has one.
+    """
+    chosen = tile_defaults(function, chosen) | chosen
+    chosen |= dict.fromkeys(function.tile_sizes - chosen.keys(), _TILE_SIZE)
     others = sorted(static_dimensions(function) - chosen.keys())
     for length in _LENGTHS_TRIED:
         sizes = chosen | dict.fromkeys(others, length)

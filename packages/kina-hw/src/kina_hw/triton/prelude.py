@@ -86,9 +86,8 @@ def attention_tiles(batches, rows, columns, depth, width, *features):
     if width == 2:
         shapes = [(128, 128, 64, 8, 3), (128, 128, 128, 8, 2), (64, 128, 64, 4, 3), *shapes]
     inner = sum(blocks)
-    choices = fitting(
-        shapes, (rows, columns, depth), lambda m, n, k, stages: (m * (inner + k) + stages * k * (inner + n)) * width
-    )
+    needs = lambda m, n, k, stages: (m * (inner + k) + stages * k * (inner + n)) * width
+    choices = fitting(shapes, (rows, columns, depth), needs)
     for choice in choices:
         for n, (size, block) in enumerate(zip(features, blocks)):
             choice.update({f"BLOCK_F{n}": block, f"FEATURES{n}": cdiv(size, block) * block})
@@ -97,7 +96,7 @@ def attention_tiles(batches, rows, columns, depth, width, *features):
 
 def handwritten_tiles(programs, largest, staged_bytes):
     """The tiles are the author's. As many stages are loaded ahead as shared memory holds, up to three."""
-    stages = max(1, min(3, SHARED_BYTES // staged_bytes))
+    stages = max(1, min(3, SHARED_BYTES // max(staged_bytes, 1)))
     return lambda _: programs, [{"num_warps": fitted(largest // 2048, 4, 8), "num_stages": stages}]
 
 
@@ -188,7 +187,8 @@ def float_divmod(a, b):
     whole = tl.floor(near)
     whole = tl.where(near - whole > 0.5, whole + 1, whole)
     zero = tl.zeros_like(a)
-    quotient = tl.where(b == 0, divide(a, b), tl.where(near == 0, libdevice.copysign(zero, divide(a, b)), whole))
+    whole = tl.where(near == 0, libdevice.copysign(zero, divide(a, b)), whole)
+    quotient = tl.where(b == 0, divide(a, b), whole)
     return quotient, tl.where(rest == 0, libdevice.copysign(zero, b), tl.where(below, rest + b, rest))
 
 
@@ -227,7 +227,10 @@ def precedes(a, b, descending):
 
 
 @triton.jit
-def merge_runs(keys, order, merged, count, length, stride, run, steps, descending, BLOCK: tl.constexpr, INDEX: tl.constexpr):
+def merge_runs(
+    keys, order, merged, count, length, stride, run, steps, descending,
+    BLOCK: tl.constexpr, INDEX: tl.constexpr,
+):
     """Each element finds its place by a binary search of the neighbouring run. Runs of 1 have no `order`."""
     element = tl.program_id(0).to(INDEX) * BLOCK + tl.arange(0, BLOCK)
     inside = element < count
@@ -243,7 +246,8 @@ def merge_runs(keys, order, merged, count, length, stride, run, steps, descendin
         searching = inside & (low < high)
         middle = low + (high - low) // 2
         found = tl.load(order + row + middle * stride, mask=searching & (run > 1), other=0).to(INDEX)
-        other = widen(tl.load(keys + row + tl.where(run > 1, found, middle) * stride, mask=searching, other=0))
+        found = tl.where(run > 1, found, middle)
+        other = widen(tl.load(keys + row + found * stride, mask=searching, other=0))
         passed = tl.where(left, precedes(other, key, descending), ~precedes(key, other, descending))
         low = tl.where(searching & passed, middle + 1, low)
         high = tl.where(searching & ~passed, middle, high)

@@ -223,6 +223,7 @@ RULES: Mapping[type, Callable[[Builder, Any, ir.Statement, list[Value]], list[Va
     ops.Pick: _pick,
     ops.If: _if,
     ops.For: _for,
+    ops.Parallel: _for,
     ops.While: _while,
     ops.Call: _call,
 }

@@ -281,6 +281,7 @@ RULES: Mapping[type, Callable[..., Value]] = {
     ops.Reduce: _reduce,
     ops.Contract: _contract,
     ops.Reshape: _reshape,
+    ops.Tiled: _reshape,
     ops.Transpose: _transpose,
     ops.Broadcast: _broadcast,
     ops.Slice: _slice,

@@ -241,6 +241,7 @@ RULES: dict[type, Rule] = {
     ops.Reduce: _reduce,
     ops.Contract: _contract,
     ops.Reshape: _reshape,
+    ops.Tiled: _reshape,
     ops.Transpose: _transpose,
     ops.Broadcast: _broadcast,
     ops.Slice: _slice,

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from kina_smt import Dim
 from kina_syntax import ast
-from kina_types.checker import conversion, expressions, facts, selection, shapes
+from kina_types.checker import conversion, expressions, facts, masking, selection, shapes
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import RefusedError, Scope, suggestion
 from kina_types.checker.selection import Position, Selection, Stretch, Subscript
@@ -35,6 +35,7 @@ from kina_types.core.ir import Value
 from kina_types.core.types import Index, ListType, StructType, TensorType, TupleType, Type
 
 _HABITS = {
+    "masked": "it takes subscripts, as in `{}.masked[i : i + 64]`",
     "T": "write `transpose({})`",
     "size": "multiply the sizes in `{}.shape`",
     "astype": "write `f32({})`",
@@ -157,7 +158,9 @@ def _is_whole(whole: Value, part: Selection) -> bool:
 
 
 def _view(scope: Scope, whole: Value, part: Selection) -> Value:
-    if not _is_whole(whole, part):
+    if part.inside:
+        whole = masking.load(scope, whole, part)
+    elif not _is_whole(whole, part):
         whole = shapes.rearranged(scope, ops.Slice(part.starts, part.steps), whole, part.region)
     return shapes.reshaped(scope, whole, part.view)
 
@@ -177,6 +180,8 @@ def write(scope: Scope, whole: Value, part: Access, new: Operand, subject: str) 
         operands = (_view(scope, whole, part), value, *part.indices)
         value = scope.emit(ops.Scatter(part.axes, "replace"), operands, TensorType(element, part.view))
     value = shapes.reshaped(scope, value, part.region)
+    if part.inside:
+        return masking.store(scope, whole, part, value)
     if _is_whole(whole, part):
         return value
     return scope.emit(ops.Update(part.starts, part.steps), (whole, value), whole.type)

@@ -21,7 +21,7 @@ from kina_types.core.subtyping import same_shape
 from kina_types.core.types import FunctionType, StructType, TensorType, TupleType, Type
 
 # The order in which one tensor is given its annotations.
-_ORDER = (ops.Stored, ops.Structured, ops.Placed, Contract)
+_ORDER = (ops.Stored, ops.Structured, ops.Placed, ops.Tiled, Contract)
 
 
 def under(step: int | None, marks: Iterable[Mark]) -> tuple[Mark, ...]:
@@ -39,7 +39,8 @@ def within(step: int | None, marks: Iterable[Mark]) -> tuple[Mark, ...]:
 
 
 def is_contract(mark: Mark) -> bool:
-    return isinstance(mark.annotation, Contract)
+    """Whether it is given to one leaf at a time, and so to none in a list."""
+    return isinstance(mark.annotation, Contract | ops.Tiled)
 
 
 def merged(*groups: Iterable[Mark]) -> tuple[Mark, ...]:
@@ -52,10 +53,10 @@ def merged(*groups: Iterable[Mark]) -> tuple[Mark, ...]:
 
 
 def sized(marks: Iterable[Mark], sizes: Substitution) -> tuple[Mark, ...]:
-    def one(annotation: ops.Annotation | Contract) -> ops.Annotation | Contract:
+    def one(annotation: ops.Annotation | ops.Tiled | Contract) -> ops.Annotation | ops.Tiled | Contract:
         if isinstance(annotation, Contract):
             return Contract(sized(annotation.marks, sizes))
-        return substituted(annotation, sizes)
+        return annotation if isinstance(annotation, ops.Tiled) else substituted(annotation, sizes)
 
     return tuple(replace(mark, annotation=one(mark.annotation)) for mark in marks)
 
@@ -72,6 +73,8 @@ def instantiated(
             call = TupleType((*leaf.parameters, leaf.result))
             inner = instantiated(annotation.marks, call, substitution, patterns)
             yield replace(mark, annotation=Contract(tuple(inner)))
+        elif isinstance(annotation, ops.Tiled):
+            yield mark
         elif isinstance(leaf, TensorType):
             yield Mark(mark.path, substituted(annotation, substitution, leaf), mark.span, pattern)
         else:
@@ -119,7 +122,7 @@ def _apply(
         ((place, mark) for place, group in enumerate(marks) for mark in group), key=order
     ):
         here, name, value = scope.at(mark.span) if given else scope, mark.pattern, values[place]
-        if isinstance(mark.annotation, Contract):
+        if isinstance(mark.annotation, Contract | ops.Tiled):
             values[place] = _guarded(scope, value, mark.path, mark.annotation)
             continue
         pattern = None if name is None else shared.get(name) or own.get((place, name))
@@ -156,12 +159,14 @@ def _fit(scope: Scope, whole: Type, mark: Mark, pattern: Value) -> None:
         scope.demand(condition, Code.PATTERN, title)
 
 
-def _guarded(scope: Scope, whole: Value, path: Path, contract: Contract) -> Value:
-    """The whole, with the function at `path` inside one that marks each call's arguments and result."""
+def _guarded(scope: Scope, whole: Value, path: Path, contract: Contract | ops.Tiled) -> Value:
+    """The whole, with the tile at `path` in its space, or the function there in one that marks each call."""
     if path:
         assert path[0] is not None
         part = _guarded(scope, _part(scope, whole, path[0]), path[1:], contract)
         return scope.emit(ops.WithPart(Dim.of(path[0])), [whole, part], whole.type, whole.name)
+    if isinstance(contract, ops.Tiled):
+        return scope.emit(contract, [whole], whole.type, whole.name)
     assert isinstance(whole.type, FunctionType)
     inner, parameters = scope.nested(), [Value("", type_) for type_ in whole.type.parameters]
 
@@ -194,6 +199,10 @@ def layout_of(marks: Iterable[Mark], path: Path) -> Layout | None:
 def refuse_any(scope: Scope, marks: Sequence[Mark], place: str) -> None:
     """For a place where no statement could check them."""
     for mark in _flattened(marks):
+        if isinstance(mark.annotation, ops.Tiled):
+            scope.refuse(
+                Code.TILE, "a Tile cannot stand here", help="write the tensor's type, as in `f32[TM, TN]`"
+            )
         is_layout = isinstance(mark.annotation, ops.Placed)
         code = Code.LAYOUT_MISPLACED if is_layout else Code.SPARSITY_MISPLACED
         title = f"{'a layout' if is_layout else 'a format or a structure'} cannot stand in {place}"

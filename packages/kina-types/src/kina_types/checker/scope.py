@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -64,6 +64,7 @@ class Frame:
     `quotes` has the text of each `Index` scalar that was read from a tensor.
     An obligation whose code is `granted` is not proved: it becomes a fact of the declaration.
     `patterns` has each `Z: Pattern`, with the first parameter's tensor that names it.
+    `strided` has, for the count of a loop with a step, the user's name and the dimension that it stands for.
     """
 
     name: str
@@ -79,6 +80,15 @@ class Frame:
     parameters: tuple[str, ...] = ()
     mesh: Mesh | None = None
     patterns: dict[str, Value | None] = field(default_factory=dict)
+    strided: dict[str, tuple[str, Dim]] = field(default_factory=dict)
+    is_kernel: bool = False
+
+    def as_written(self, point: Mapping[str, int], names: Iterable[str]) -> dict[str, int]:
+        """Those of the names that a counterexample has, with each count of a loop as the user's position."""
+        found = (self.strided.get(name, (name, Dim.var(name))) for name in names if name in point)
+        return {
+            name: dim.evaluate({each: point.get(each, 1) for each in dim.variables}) for name, dim in found
+        }
 
 
 @dataclass(eq=False, slots=True)
@@ -316,9 +326,10 @@ class Scope:
             return dim.evaluate({name: point.get(name, 1) for name in dim.variables})
 
         said = detail(evaluate) if detail else f"`{facts.tidy(goal)}` is false"
-        sizes = ", ".join(f"{name} = {value}" for name, value in point.items())
+        written = self.frame.as_written(point, point)
+        sizes = ", ".join(f"{name} = {value}" for name, value in written.items())
         note = f"with {sizes}, {said}" if point else said
-        self.report("error", code, title, label, help or self._remedy(goal), (note,), point)
+        self.report("error", code, title, label, help or self._remedy(goal), (note,), written)
         raise RefusedError
 
     def _discharge(self, goal: Fact) -> Outcome:

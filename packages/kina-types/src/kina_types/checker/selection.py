@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -48,7 +48,11 @@ class Stretch:
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    """Elements of a tensor: slice it to `region`, reshape that to `view`, and gather any `indices`."""
+    """Elements of a tensor: slice it to `region`, reshape that to `view`, and gather any `indices`.
+
+    If it is masked, `inside` has for each axis where the part that exists starts in the tensor and in the
+    region, and its size.
+    """
 
     starts: tuple[Dim, ...]
     steps: tuple[Dim, ...]
@@ -57,9 +61,11 @@ class Selection:
     axes: tuple[int | None, ...]
     indices: tuple[Value, ...]
     shape: Shape
+    inside: tuple[tuple[Dim, Dim, Dim | Pack], ...] = ()
 
 
 Subscript: TypeAlias = Position | Stretch
+_Cut: TypeAlias = Callable[[Scope, Stretch, Dim, str], tuple[Dim, Dim, Dim]]
 
 
 def _counted(scope: Scope, position: Position, length: Dim, role: str) -> Dim:
@@ -139,7 +145,7 @@ def _is_marker(item: Subscript, marker: Marker) -> bool:
     return isinstance(item, Position) and item.operand.term is marker
 
 
-def select(scope: Scope, whole: Operand, written: Sequence[Subscript]) -> Selection:
+def select(scope: Scope, whole: Operand, written: Sequence[Subscript], cutting: _Cut = cut) -> Selection:
     """NumPy's indexing."""
     assert isinstance(whole.term, Value)
     shape = shape_of(whole.term)
@@ -151,7 +157,7 @@ def select(scope: Scope, whole: Operand, written: Sequence[Subscript]) -> Select
     if spare < 0 and not shapes.has_pack(shape):
         title = f"this indexes {plural(len(shape) - spare, 'axis', 'axes')} of a tensor that has {len(shape)}"
         scope.refuse(Code.AXIS, title, whole.label)
-    planner = _Planner(scope, whole, shape)
+    planner = _Planner(scope, whole, shape, cutting)
     for item in items:
         if _is_marker(item, Marker.ELLIPSIS):
             planner.keep(max(spare, 0))
@@ -181,8 +187,8 @@ def _as_tensor(scope: Scope, item: Subscript) -> Subscript:
 class _Planner:
     """Walks the axes of a tensor from left to right, one subscript at a time."""
 
-    def __init__(self, scope: Scope, whole: Operand, shape: Shape) -> None:
-        self._scope, self._whole, self._shape = scope, whole, shape
+    def __init__(self, scope: Scope, whole: Operand, shape: Shape, cutting: _Cut = cut) -> None:
+        self._scope, self._whole, self._shape, self._cut = scope, whole, shape, cutting
         self._cuts: list[tuple[Dim, Dim, Dim | Pack]] = []
         self._view: list[Dim | Pack] = []
         self._gathered: dict[int, Operand] = {}
@@ -202,7 +208,7 @@ class _Planner:
             self._runs.append(len(self._view))
         self._in_run = picks
         if isinstance(item, Stretch):
-            self._cuts.append(cut(self._scope, item, self._length(), self._whole.label))
+            self._cuts.append(self._cut(self._scope, item, self._length(), self._whole.label))
             self._view.append(self._cuts[-1][2])
         elif picks:
             self._pick(item)

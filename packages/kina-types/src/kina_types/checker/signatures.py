@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from kina_smt import FALSE, TRUE, Dim, Fact
 from kina_syntax import ast
-from kina_types.checker import effects, expressions, facts, integers, marks, meshes, type_forms
+from kina_types.checker import effects, expressions, facts, integers, kernels, marks, meshes, type_forms
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import Body, Scope
 from kina_types.checker.terms import (
@@ -51,6 +51,9 @@ def read(scope: Scope, item: Item) -> None:
     reader = _SignatureReader(scope)
     reader.failed = report_duplicates(scope, (*node.generics, *members))
     generics = reader.generics(node.generics)
+    if isinstance(node, ast.Function) and node.is_kernel:
+        scope.frame.is_kernel = True
+        kernels.assume_tile_sizes(scope, node)
     result: Type | None = None
     types: dict[str, TypeName | None] = {}
     expected = None

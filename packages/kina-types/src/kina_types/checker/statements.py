@@ -15,7 +15,9 @@ from kina_types.checker import (
     facts,
     indexing,
     integers,
+    kernels,
     marks,
+    masking,
     shapes,
     type_forms,
 )
@@ -79,6 +81,8 @@ def _statement(scope: Scope, node: ast.Statement) -> None:
             _assign(scope, node)
         case ast.For():
             _for(scope, node)
+        case ast.Parallel():
+            kernels.parallel(scope, node)
         case ast.While():
             _while(scope, node)
         case ast.Require():
@@ -214,9 +218,13 @@ class _Place:
         variable = self._variable(target)
         self._cell, self._marks = variable.cell, variable.marks
         self._path: list[indexing.Access] = []
-        for step in reversed(steps):
+        while steps:
+            step = steps.pop()
             whole = Operand(self._wholes()[-1], step.value.span)
-            if isinstance(step, ast.Attribute):
+            if masking.is_mask(step, whole) and steps and isinstance(inner := steps.pop(), ast.Subscript):
+                items = indexing.subscripts(scope, inner.items)
+                self._path.append(masking.select(scope.at(inner.span), whole, items))
+            elif isinstance(step, ast.Attribute):
                 self._path.append(indexing.field(scope, whole, step))
             elif isinstance(step, ast.TupleItem):
                 self._path.append(indexing.access(scope.at(step.span), whole, [expressions.tuple_item(step)]))
@@ -275,6 +283,13 @@ def _for(scope: Scope, node: ast.For) -> None:
 
 
 def _loop(scope: Scope, node: ast.For) -> Term:
+    spelling = node.pattern.span.text if isinstance(node.pattern, ast.NamePattern) else "position"
+    if isinstance(node.iterable, ast.Range) and node.iterable.step is not None:
+        name, count, position = counted(scope, node.iterable, spelling)
+        inner = scope.nested(facts.below(Dim.var(name), count))
+        _run_body(inner, node, Dimension(position))
+        scope.perform(ops.For(name, facts.ZERO, count, inner.finish()))
+        return UNIT
     if isinstance(node.iterable, ast.Range):
         first, last = expressions.operands(scope, (node.iterable.start, node.iterable.stop))
         # Core counts in naturals, so a range such as `-1..2` or `-R..R + 1` is counted from 0.
@@ -285,7 +300,6 @@ def _loop(scope: Scope, node: ast.For) -> Term:
             stop = integers.dimension(scope, last, "the end of a range") - shift
         else:
             stop = _limit(scope, last)
-        spelling = node.pattern.span.text if isinstance(node.pattern, ast.NamePattern) else "position"
         if shift != facts.ZERO:
             spelling = f"({spelling} + {-shift})"
         return _repeat(scope, node, start, stop, lambda _, index: Dimension(index + shift), spelling)
@@ -306,6 +320,26 @@ def _loop(scope: Scope, node: ast.For) -> Term:
             help = f"write `0..{found.text}`" if isinstance(found.term, Dimension) else None
             title = "`for` needs a range, a list, or a tensor with a first axis"
             scope.at(found.span).refuse(Code.OPERAND, title, found.label, help)
+
+
+def counted(scope: Scope, node: ast.Range, spelling: str) -> tuple[str, Dim, Dim]:
+    """A range as a count from 0: the name of the count, its end, and the position that it stands for."""
+    first, last = expressions.operands(scope, (node.start, node.stop))
+    is_dimension = isinstance(first.term, Dimension)
+    start = integers.dimension(scope, first, "the start of a range") if is_dimension else _start(scope, first)
+    length = _limit(scope, last) - start
+    step = facts.ONE
+    if node.step is not None:
+        step = integers.positive(scope, expressions.operand(scope, node.step), "the step of a range")
+    name = scope.fresh(spelling, is_position=True)
+    position = start + Dim.var(name) * step
+    if position.variable != name:
+        offset = spelling if start == facts.ZERO else f"({spelling} - ({start}))"
+        scope.frame.spellings[name] = (
+            offset if step == facts.ONE else f"({offset} // {node.step and node.step.span.text})"
+        )
+        scope.frame.strided[name] = scope.fresh(spelling, is_position=True), position
+    return name, (length + step - 1) // step, position
 
 
 def _run_time_integer(scope: Scope, operand: Operand) -> Value | None:

@@ -99,7 +99,7 @@ class Mark:
     """What a written type says of the leaf at `path`. `pattern` is the Z of `csr(Z)`."""
 
     path: Path
-    annotation: ops.Annotation | Contract
+    annotation: ops.Annotation | ops.Tiled | Contract
     span: Span = field(compare=False)
     pattern: str | None = None
 
@@ -212,6 +212,7 @@ class Marker(Enum):
     NONE = "None"
     ELLIPSIS = "..."
     TENSOR = "Tensor"
+    TILE = "Tile"
     LIST = "List"
     INDEX = "Index"
     WIDE = "Wide"

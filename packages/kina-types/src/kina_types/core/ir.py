@@ -96,6 +96,8 @@ class Function:
     doc: str = ""
     effects: tuple[EffectType, ...] | None = None
     mesh: Mesh | None = None
+    # The generics that the sizes of tiles depend on, here or in a callee. `tiles.with_tile_sizes` finds them.
+    tile_sizes: frozenset[str] = field(default=frozenset(), kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from functools import cache, partial
 
-from kina_types.checker import elementwise, handlers, meshes, sparsity, transformations
+from kina_types.checker import elementwise, handlers, kernels, meshes, sparsity, transformations
 from kina_types.checker.builtins import contract, join, lookup, make, output, rearrange, reduce
 from kina_types.checker.scope import Scope
 from kina_types.checker.terms import Builtin, Literal, Marker, Operand, Term, TypeName, scalar
@@ -55,6 +55,7 @@ def prelude() -> Mapping[str, Term]:
         Builtin("top_k", ("x", "k", "axis"), lookup.top_k, 1),
         Builtin("compress", ("x", "mask", "axis"), lookup.compress, 1),
         Builtin("as_index", ("i", "N"), lookup.as_index),
+        Builtin("mma", ("a", "b", "acc"), kernels.mma, 1),
         Builtin("reshard", ("x",), meshes.reshard),
         Builtin("sparse", ("x", "format"), sparsity.sparse),
         Builtin("dense", ("x",), sparsity.dense),
@@ -68,7 +69,7 @@ def prelude() -> Mapping[str, Term]:
         **{dtype.value: TypeName(scalar(dtype)) for dtype in DType},
         **{
             marker.value: marker
-            for marker in (Marker.TENSOR, Marker.LIST, Marker.INDEX, Marker.WIDE, Marker.BATCHED)
+            for marker in (Marker.TENSOR, Marker.TILE, Marker.LIST, Marker.INDEX, Marker.WIDE, Marker.BATCHED)
         },
         "inf": Literal(math.inf),
     }

@@ -82,6 +82,10 @@ def _reshape(scope: Scope, _: ops.Reshape, operands: Operands, result: TensorTyp
     scope.prove(same, f"{show(operands[0])} and {show(result)} have the same elements")
 
 
+def _tiled(scope: Scope, _: ops.Tiled, operands: Operands, result: TensorType) -> None:
+    scope.subtype(operands[0], result)
+
+
 def _transpose(scope: Scope, op: ops.Transpose, operands: Operands, result: TensorType) -> None:
     element, shape = operands[0].element, operands[0].shape
     is_permutation = sorted(op.permutation) == list(range(len(shape)))
@@ -189,6 +193,7 @@ RULES: Mapping[type, tuple[Callable[[Scope, Any, Operands, TensorType], None], i
     ops.Reduce: (_reduce, 1),
     ops.Contract: (_contract, 2),
     ops.Reshape: (_reshape, 1),
+    ops.Tiled: (_tiled, 1),
     ops.Transpose: (_transpose, 1),
     ops.Broadcast: (_broadcast, 1),
     ops.Slice: (_slice, 1),

@@ -1,0 +1,57 @@
+"""Launches a hand-written kernel: its grid is the launch's, and each pass is one Triton program."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from math import prod
+from typing import TYPE_CHECKING
+
+from kina_hw.kernels.forms import ONE, ZERO, grid
+from kina_hw.kernels.loops import prepared
+from kina_hw.plan import steps
+from kina_hw.triton.text import comment, listed
+from kina_hw.triton.tiles import Pass
+from kina_hw.triton.views import InexpressibleError
+from kina_hw.triton.writer import Tiling
+from kina_smt import Dim, maximum
+from kina_types.core import ir, ops
+from kina_types.core.parallel import sequential
+from kina_types.core.tiles import has_kernels
+
+if TYPE_CHECKING:
+    from kina_hw.triton.host import Host
+
+
+@dataclass(frozen=True, slots=True)
+class Grid(ops.For):
+    """To the plan, a loop that keeps what it carries and whose body is one call, on the kernel's inputs."""
+
+    written: Pass
+
+
+def with_grids(module: ir.Module) -> ir.Module:
+    return prepared(module, _written) if has_kernels(module) else module
+
+
+def _written(loop: ops.For, makers: dict[ir.Value, ir.Statement]) -> ops.For:
+    """A pass that does what no Triton program can is ordinary code, in a loop on the host."""
+    loops = grid(loop)
+    try:
+        written = Pass(loops, makers)
+    except InexpressibleError:
+        return sequential(loop)
+    call = ir.Statement(ops.Call("the kernel", ()), tuple(written.inputs), ())
+    body = replace(loop.body, statements=(call,), results=loop.body.parameters)
+    return Grid(loop.index, ZERO, prod((maximum(each.stop, 0) for each in loops), start=ONE), body, written)
+
+
+def launch(host: Host, step: steps.Perform, op: Grid, outputs: list[str]) -> None:
+    (call,) = (each for each in step.bodies[0].steps if isinstance(each, steps.Perform))
+    written, out = op.written, op.written.out
+    dtypes = [steps.tensor(value).dtype for value in (*step.operands, *call.operands)]
+    tiling = Tiling("handwritten_tiles", (op.stop, Dim.of(written.largest), Dim.of(written.staged_bytes)), ())
+    name = host.module.kernel("handwritten", comment(step.statement.span), out, dtypes, tiling)
+    buffers = [*outputs, *map(host.buffer, call.operands)]
+    sizes = [host.dim(Dim.of_atom(atom)) for atom in out.sizes]
+    words = [name, listed(buffers), listed(sizes), tiling.function, listed(map(host.dim, tiling.extents))]
+    host.add(f"launch(device, {', '.join(words)})")

@@ -1,0 +1,117 @@
+"""How a hand-written kernel holds a value: as a tile, or as a view of memory that is not loaded yet."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+from kina_hw.kernels.forms import ONE, ZERO, kept_axes
+from kina_hw.plan.steps import shape
+from kina_hw.triton.text import grouped
+from kina_smt import Dim, Maximum, Minimum
+from kina_types.core import ir, ops
+from kina_types.core.types import DType
+
+
+class InexpressibleError(Exception):
+    """The pass has an operation, or a size, that a Triton program cannot."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tile:
+    """With `narrow`, it is still of that type, as a tensor core takes it."""
+
+    name: str
+    narrow: DType | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """A view that is not loaded yet. Of an output, it has the version that it is a view of."""
+
+    pointer: str
+    offset: Dim
+    strides: tuple[Dim, ...]
+    version: ir.Value | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Corner:
+    """The part of a tile that a masked store keeps."""
+
+    tile: ir.Value
+    starts: tuple[Dim, ...]
+
+
+def most_of(extent: Dim) -> int | None:
+    match extent.atoms:
+        case [Minimum(left, right) | Maximum(left, right) as atom] if extent == Dim.of_atom(atom):
+            bounds = [bound for side in (left, right) if (bound := most_of(side)) is not None]
+            if isinstance(atom, Minimum):
+                return min(bounds, default=None)
+            return max(bounds) if len(bounds) == 2 else None
+        case _:
+            return extent.constant
+
+
+def ends_of(end: Dim) -> list[Dim]:
+    """What a lane is below exactly if it is below `end`. Triton sees the alignment only of plain sums."""
+    match end.atoms:
+        case [Minimum(left, right) as atom] if end == Dim.of_atom(atom):
+            return [*ends_of(left), *ends_of(right)]
+        case [Maximum(left, right) as atom] if end == Dim.of_atom(atom) and ZERO in (left, right):
+            return ends_of(left + right)
+        case _:
+            return [end]
+
+
+def block_of(extent: Dim) -> int:
+    if (most := most_of(extent)) is None:
+        raise InexpressibleError
+    return 1 << max(most - 1, 0).bit_length()
+
+
+def real_axes(extents: Sequence[Dim]) -> list[int]:
+    return [axis for axis, extent in enumerate(extents) if extent != ONE]
+
+
+def along(name: str, axes: Sequence[int], every: Sequence[int]) -> str:
+    """A tile over some of the axes, ready to broadcast to all of them."""
+    if not axes or list(axes) == list(every):
+        return name
+    subscripts = ", ".join(":" if axis in axes else "None" for axis in every)
+    return f"{name if name.startswith('tl.arange') else grouped(name)}[{subscripts}]"
+
+
+def permuted(name: str, have: Sequence[int], want: Sequence[int]) -> str:
+    order = tuple(have.index(axis) for axis in want)
+    return name if list(order) == sorted(order) else f"tl.permute({name}, {order})"
+
+
+def lanes_of(extent: Dim, axis: int, every: Sequence[int]) -> str:
+    return along(f"tl.arange(0, {block_of(extent)})", [axis], every)
+
+
+def strides_of(value: ir.Value) -> tuple[Dim, ...]:
+    return tuple(prod(shape(value)[axis + 1 :], start=ONE) for axis in range(len(shape(value))))
+
+
+def sliced(memory: Memory, op: ops.Slice | ops.Update) -> Memory:
+    offset = sum(map(Dim.__mul__, op.starts, memory.strides), memory.offset)
+    return replace(memory, offset=offset, strides=tuple(map(Dim.__mul__, op.steps, memory.strides)))
+
+
+def view_of(memory: Memory, statement: ir.Statement) -> Memory | None:
+    match op := statement.op:
+        case ops.Slice():
+            return sliced(memory, op)
+        case ops.Transpose(permutation):
+            return replace(memory, strides=tuple(memory.strides[axis] for axis in permutation))
+        case _:
+            if (kept := kept_axes(statement)) is None:
+                return None
+            strides = dict(zip(kept, memory.strides, strict=True))
+            return replace(
+                memory, strides=tuple(strides.get(n, ZERO) for n in range(len(shape(statement.results[0]))))
+            )
