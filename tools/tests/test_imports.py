@@ -33,8 +33,8 @@ EXTRAS = {"kina_types.interpreter": ("kina-types", "interpreter")}
 # What only `kina_runtime.devices.mpi` loads, on first use. No package requires it.
 MPI = {"mpi4py", "mpich"}
 
-# What each extra of kina-runtime adds. It loads SciPy only to make a sparse array.
-OPTIONAL = {"mpi": MPI, "sparse": {"scipy"}}
+# What each extra of kina-runtime adds. It loads SciPy only to make a sparse array, and PyTorch for a GPU.
+OPTIONAL = {"gpu": {"torch", "triton"}, "mpi": MPI, "sparse": {"scipy"}}
 UNREQUIRED = set().union(*OPTIONAL.values())
 
 # The distributions whose names are not their modules'.

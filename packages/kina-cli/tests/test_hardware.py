@@ -95,7 +95,8 @@ def test_the_targets_that_can_run_a_program(check, body):
 def test_the_error_names_the_capability_the_calls_and_the_targets(tmp_path, capsys):
     (tmp_path / "fast.kina").write_text("fn cores(x: f32) -> f32 requires mma(bf16) { x }\n")
     (tmp_path / "m.kina").write_text(
-        "import fast { cores }\nfn layer(x: f32) -> f32 { cores(x) }\nfn main(x: f32) -> f32 {\n  layer(x)\n}\n"
+        "import fast { cores }\nfn layer(x: f32) -> f32 { cores(x) }\n"
+        "fn main(x: f32) -> f32 {\n  layer(x)\n}\n"
     )
     assert main(["check", str(tmp_path / "m.kina"), "--target", V3]) == 1
     text = capsys.readouterr().err

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NoReturn
 
 import kina_runtime
-from kina.backends import Backend
+from kina.backends import Backend, Triton
 from kina.caching import specialisation_key
 from kina.pipeline import Job
 from kina.program import Program
@@ -27,6 +27,10 @@ if TYPE_CHECKING:
 
 def entry_for(program: Program, name: str, backend: Backend, world: World | None = None) -> Entry:
     """A function that has a mesh runs on the ranks of `world`, or else on simulated devices."""
+    if program.functions[name].mesh is None and isinstance(backend, Triton):
+        from kina.cuda import CudaEntry
+
+        return CudaEntry(program, name, backend)
     if program.functions[name].mesh is None:
         return Entry(program, name, backend)
     from kina.sharded.calls import ShardedEntry
@@ -64,9 +68,17 @@ class Entry(kina_runtime.Dispatcher):
             with contextlib.suppress(Accepted):
                 kina_runtime.Function(with_axes(signature, call.axes), _accept)(**named)
 
+        built = self._backend(self._job(call), call.given, rehearse)
+        signature = with_axes(built.signature, call.axes)
+        return kina_runtime.Function(signature, built.entry, built.owner, fresh=built.fresh)
+
+    def _job(self, call: Call) -> Job:
         job = Job(self._program, self._function.name, call.specialisation)
-        built = self._backend(job, call.given, rehearse)
-        return kina_runtime.Function(with_axes(built.signature, call.axes), built.entry, built.owner)
+        if isinstance(self._backend, Triton):
+            from kina.cuda import aimed
+
+            return aimed(self._backend, job)
+        return job
 
 
 class Accepted(Exception):

@@ -25,7 +25,7 @@ def import_triton(job: Job) -> Any:
     try:
         triton = import_module("triton")
     except ImportError as error:
-        raise job.refusal("K8210", f"this needs Triton: pip install 'kina[triton]' ({error})") from None
+        raise job.refusal("K8210", f"this needs Triton: pip install triton ({error})") from None
     if tuple(map(int, triton.__version__.split(".")[:2])) < _OLDEST_TRITON:
         raise job.refusal("K8210", f"this needs Triton 3.6 or later, and {triton.__version__} is installed")
     return triton

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from kina.backends import Backend
+from kina.backends import Backend, Triton
 from kina.commands import UsageError, values
 from kina.program import Program
 from kina.sharded.calls import ShardedEntry
@@ -49,7 +49,9 @@ def run(opener: Opener, backend: Backend, output: Path | None) -> int:
 def _launch(opener: Opener, backend: Backend, output: Path | None) -> None:
     entry, devices, arguments = _open(opener, backend)
     mpi.check_launch(devices)
-    entry.prepare(**arguments)
+    # A process that has used CUDA cannot fork, so there each rank compiles for itself.
+    if not isinstance(backend, Triton):
+        entry.prepare(**arguments)
     try:
         mpi.launch(devices, lambda world: _work(entry, arguments, output, world))
     except KeyboardInterrupt as interrupt:

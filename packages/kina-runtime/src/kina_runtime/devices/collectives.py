@@ -39,6 +39,10 @@ class Request:
     cut: tuple[int, ...] = ()
     joined: tuple[int, ...] = ()
 
+    def operands(self, tensors: int) -> int:
+        """How many of its tensors are operands. The rest are results."""
+        return tensors - 1 if self.kind == "exchange" else tensors // 2
+
 
 class Transport(Protocol):
     """One device's end of the connection to the others. All make the same requests in the same order."""
@@ -60,12 +64,16 @@ def connected(transport: Transport) -> Iterator[None]:
         _current.reset(token)
 
 
+def current() -> Transport | None:
+    return _current.get(None)
+
+
 def serve(text: str, arrays: list[Array]) -> None:
     """`kina_call.collective`."""
-    if (transport := _current.get(None)) is None:
+    if (transport := current()) is None:
         raise RunError("K7330", "this is the program of one device, and it has no peers")
-    request = _parse(text)
-    first_result = len(arrays) - 1 if request.kind == "exchange" else len(arrays) // 2
+    request = parse(text)
+    first_result = request.operands(len(arrays))
     with moving_tensors():
         transport.perform(request, arrays[:first_result], arrays[first_result:])
 
@@ -80,7 +88,7 @@ def moving_tensors() -> Iterator[None]:
 
 
 @cache
-def _parse(text: str) -> Request:
+def parse(text: str) -> Request:
     fields = json.loads(text)
     return Request(
         fields["kind"],

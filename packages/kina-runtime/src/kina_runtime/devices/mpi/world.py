@@ -62,6 +62,7 @@ class World:
         self._agreed: BaseException | None = None
         self._departure: RunError | None = None
         self._host = self._all.Split_type(MPI.COMM_TYPE_SHARED)
+        self.host_rank = self._host.rank
         self._share_cores()
         self._agree()
         launcher.unlink_segments(os.getpid())
@@ -93,6 +94,10 @@ class World:
             if error is not self._agreed:
                 self._agree(error, patience)
             raise
+        self._agree()
+
+    def ready(self) -> None:
+        """Returns once every rank has come this far without an error."""
         self._agree()
 
     def _agree(self, error: Exception | None = None, patience: float = float("inf")) -> None:
@@ -171,7 +176,7 @@ class World:
         """As `simulation.run`, but a result that is split stays so."""
         with self.together():
             parts = [local_part(array, layout, mesh, self.rank) for array, layout in arguments]
-        device = _Device(self, mesh)
+        device = Rank(self, mesh)
         with self.together(_PATIENCE_SECONDS), connected(device):
             made = program(self.rank, parts)
             for array, layout in zip(made, results, strict=True):
@@ -198,7 +203,7 @@ class World:
         return dict(enumerate(self._all.allgather(own[self.rank])))
 
     def gather(self, shard: Shard) -> Array:
-        array, device = shard.local, _Device(self, shard.mesh)
+        array, device = shard.local, Rank(self, shard.mesh)
         with self.together():
             for axis, axes in enumerate(shard.layout.splits):
                 if axes:
@@ -262,7 +267,9 @@ class _Departure(RunError):
 
 
 @dataclass(frozen=True)
-class _Device:
+class Rank:
+    """This rank, as a device of a mesh."""
+
     world: World
     mesh: Mesh
 
