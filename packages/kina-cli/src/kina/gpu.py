@@ -91,7 +91,7 @@ def _compiled(triton: Any, module: dict[str, Any], kernel: KernelSignature, job:
         source = triton.compiler.ASTSource(
             function, types | dict.fromkeys(constants, "constexpr"), constants, aligned
         )
-        compiled = triton.compile(source, target, options)
+        compiled = triton.compile(source, target, options | module["OPTIONS"])
         if compiled.metadata.shared <= job.target.shared_bytes:
             settings = ", ".join(f"{key}={value}" for key, value in choice.items())
             return f"// {kernel.name}: {settings}\n{compiled.asm['ptx']}"

@@ -149,7 +149,8 @@ class Host(Lines):
 
     def shaped(self, value: ir.Value, copy: bool = False) -> str:
         name, extents = self.buffer(value), list(map(self.dim, shape(value)))
-        return f"({f'device.copy({name}, 1)' if copy else name}, ({', '.join(extents)}{',' * (len(extents) == 1)}))"
+        name = f"device.copy({name}, 1)" if copy else name
+        return f"({name}, ({', '.join(extents)}{',' * (len(extents) == 1)}))"
 
     def scalar(self, value: ir.Value) -> str:
         """A bool or an i64 as a Python value."""

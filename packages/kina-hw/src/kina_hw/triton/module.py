@@ -13,13 +13,15 @@ from kina_hw.triton.writer import Tiling, Writer
 from kina_types.core import ir
 from kina_types.core.types import DType
 
-_HEADER = '''"""Triton kernels for {target}, written by Kina. `run` takes a `kina_runtime.gpu.device.Device`."""
+_HEADER = '''"""Triton kernels for {target}, written by Kina. `run` takes a kina_runtime.gpu Device."""
 
 import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-SHARED_BYTES = {shared}'''
+SHARED_BYTES = {shared}
+# Each operation rounds by itself, and subnormal numbers are kept.
+OPTIONS = {{"enable_fp_fusion": False, "enable_reflect_ftz": False}}'''
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,7 +21,7 @@ def launch(device, kernel, buffers, sizes, tiling, extents, copies=1, rewritten=
         device.fail("K7210", "a size computed here does not fit in 64 bits")
     index = tl.int32 if largest < (1 << 31) - (1 << 16) else tl.int64
     programs, choices = tiling(*extents)
-    choices = [{**choice, "INDEX": index} for choice in choices]
+    choices = [{**choice, **OPTIONS, "INDEX": index} for choice in choices]
     device.launch(kernel, lambda choice: (programs(choice), copies), [*buffers, *sizes], choices, rewritten)
 
 

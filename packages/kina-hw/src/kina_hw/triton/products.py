@@ -111,7 +111,7 @@ def _operand(frame: Frame, node: Expr, terms: Axis) -> str:
 
 
 def _left_frame(out: Writer, product: Product, row: Axis, term: Axis) -> Frame:
-    frame = Frame(out, (row, term))
+    frame = Frame(out, (row, term), reciprocals=bool(product.inner))
     for n, fold in enumerate(product.inner):
         left, right = sorted(_sources(fold.factors), key=lambda x: _on(x, product.fold.loops))
         total = frame.known[fold] = accumulator(out, fold, frame.shape)

@@ -113,11 +113,15 @@ class Writer(Lines):
 
 @dataclass
 class Frame:
-    """A tile with these axes, in the block being written. A value is broadcast along those it is not on."""
+    """A tile with these axes, in the block being written. A value is broadcast along those it is not on.
+
+    With `reciprocals`, a tile is divided by a smaller one through its reciprocal, as scores are in attention.
+    """
 
     out: Writer
     axes: tuple[Axis, ...]
     known: dict[Expr, str] = field(default_factory=dict)
+    reciprocals: bool = False
 
     def along(self, axis: Axis, vector: str) -> str:
         subscripts = [":" if each is axis else "None" for each in self.axes]
@@ -175,6 +179,11 @@ class Frame:
                 return self.offset(node, exact=True)
             case Read(dtype):
                 return arithmetic.loaded(self.load(node), dtype)
+            case Apply(DType.F32, "divide", (top, bottom)) if self.reciprocals and (
+                len(self.axes_of(bottom)) < len(self.axes_of(top))
+            ):
+                inverse = Apply(DType.F32, "divide", (Literal(DType.F32, 1.0), bottom))
+                return f"{self.value(top)} * {self.value(inverse)}"
             case _:
                 assert isinstance(node, Apply), "a schedule computes each fold before what uses it"
                 *first, last = node.operands

@@ -32,7 +32,7 @@ class Buffer(Protocol):
 
 # A buffer, whose first elements are a row-major tensor, and that tensor's shape.
 Shaped: TypeAlias = tuple[Buffer, tuple[int, ...]]
-# The keywords of a launch: compile-time constants, `num_warps` and `num_stages`.
+# The keywords of a launch: compile-time constants in capitals, and Triton's options, such as `num_warps`.
 Choice: TypeAlias = Mapping[str, Any]
 # Writes one line: the pieces of text, with a tensor between each two.
 Printer: TypeAlias = Callable[[Sequence[str], Sequence[Array]], None]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -76,7 +76,7 @@ class InterpretedDevice(Device):
         choices: Sequence[Choice],
         rewritten: Sequence[Buffer] = (),
     ) -> None:
-        choice = choices[-1]
+        choice = choices[0]
         if 0 not in grid(choice):
             with np.errstate(all="ignore"), catch_warnings(action="ignore", category=RuntimeWarning):
                 kernel[grid(choice)](*map(_argument, arguments), **choice)
@@ -86,7 +86,10 @@ class InterpretedDevice(Device):
 
     def load(self, text: str) -> ModuleType:
         """The interpreter has no libdevice, and neither rounds nor multiplies bf16 as a GPU does."""
-        module = super().load(text)
+        module, builder = super().load(text), import_module("triton.runtime.interpreter").interpreter_builder
+        # Kina's integers wrap, and looking for overflow would take half the time.
+        builder.options = replace(builder.options, sanitize_overflow=False)
+        builder.create_splat = _splat
         library = SimpleNamespace(**{name: _lifted(function) for name, function in _LIBDEVICE.items()})
         vars(module).update(libdevice=library, widen=_widen, to_bf16=_to_bf16, dot=_dot)
         return module
@@ -108,6 +111,12 @@ def _argument(value: Buffer | int) -> Any:
         small = -(1 << 31) <= value < 1 << 31
         return _tile(np.array([value], np.int32 if small else np.int64), tl.int32 if small else tl.int64)
     return _tile(np.array([value.data_ptr()], np.uint64), tl.pointer_type(tl.dtype(value.dtype)))
+
+
+def _splat(type_: Any, scalar: Any) -> Any:
+    """The interpreter's own turns a comparison's result into the type of what was compared."""
+    dtype = _language().int1 if scalar.data.dtype == np.bool_ else scalar.dtype.scalar
+    return type(scalar)(np.full(type_.shape, scalar.data.flat[0], scalar.data.dtype), dtype)
 
 
 def _lifted(function: Callable[..., Any]) -> Callable[..., Any]:
