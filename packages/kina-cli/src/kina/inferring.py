@@ -47,7 +47,7 @@ def _inferred(flat: Module) -> Sequence[Diagnostic]:
     if not any(
         isinstance(each.op, _SPARSITY) for function in flat.functions for each in nested(function.body)
     ):
-        return _on_devices(flat, lambda _: ())
+        return _on_devices(flat)
     import kina_sparse
     from kina_sparse import structure
 
@@ -57,15 +57,18 @@ def _inferred(flat: Module) -> Sequence[Diagnostic]:
         return error.diagnostics
 
 
-def _on_devices(flat: Module, then: Callable[[Module], object]) -> Sequence[Diagnostic]:
+def _on_devices(flat: Module, then: Callable[[Module], object] | None = None) -> Sequence[Diagnostic]:
     if flat.functions[0].mesh is not None:
         import kina_shard
 
+        if then is None:
+            return kina_shard.check(flat)
         try:
             flat = kina_shard.partition(flat).module
         except kina_shard.ShardingError as error:
             return error.diagnostics
-    then(flat)
+    if then is not None:
+        then(flat)
     return ()
 
 

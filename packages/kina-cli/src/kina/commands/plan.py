@@ -7,6 +7,7 @@ import re
 from fractions import Fraction
 
 from kina.commands import UsageError
+from kina_syntax.collector import uncollected
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,6 +42,7 @@ def _bytes(text: str) -> int:
     return int(Fraction(number) * (1000 if unit == "B" else 1024) ** " KMGT".index(prefix or " "))
 
 
+@uncollected()
 def execute(options: argparse.Namespace) -> int:
     import json
 

@@ -10,9 +10,14 @@ from kina_types.core.ir import Block, Statement, Value
 
 __all__ = ["blocks_of", "callees", "free_values", "nested", "used_values", "with_blocks"]
 
+_NESTING = (ops.If, ops.While, ops.For, ops.Lambda, ops.Grouped, ops.Handle)
+
 
 def blocks_of(op: ops.Op) -> tuple[Block, ...]:
     """The blocks that an operation holds."""
+    # Few hold any, and every pass asks of every statement.
+    if not isinstance(op, _NESTING):
+        return ()
     match op:
         case ops.If(_, then, otherwise):
             return (then, otherwise)
@@ -22,8 +27,6 @@ def blocks_of(op: ops.Op) -> tuple[Block, ...]:
             return (op.body,)
         case ops.Handle(body, clauses, returns):
             return (body, *(clause.body for clause in clauses), returns)
-        case _:
-            return ()
 
 
 def with_blocks(op: ops.Op, rewrite: Callable[[Block], Block]) -> ops.Op:
@@ -56,8 +59,9 @@ def callees(block: Block) -> set[str]:
 
 def used_values(statement: Statement) -> tuple[Value, ...]:
     """The operands of a statement, and what its blocks take from outside."""
-    inner = (value for block in blocks_of(statement.op) for value in free_values(block))
-    return (*statement.operands, *inner)
+    if not (blocks := blocks_of(statement.op)):
+        return statement.operands
+    return (*statement.operands, *(value for block in blocks for value in free_values(block)))
 
 
 def free_values(block: Block) -> tuple[Value, ...]:
