@@ -117,6 +117,9 @@ class Solver:
         point = Search(failure).solution(_SEARCH_EFFORT)
         if point is not None:
             return Refuted(point)
+        # Facts about other variables can use up the prover's fuel.
+        if self._is_evident(tuple(fact for fact in facts if fact.variables <= goal.variables), goal):
+            return Discharged()
         outcome = self._ask_substituted(known, failure, deadline) if known else Timeout()
         return self._ask(failure, deadline) if isinstance(outcome, Timeout) else outcome
 
