@@ -18,6 +18,7 @@ import kina_hw
 import kina_shard
 import kina_types
 from kina_shard import network, writing
+from kina_shard.plan import Planner
 from kina_types.core import kir, ops
 from kina_types.core.walk import nested
 
@@ -172,6 +173,15 @@ def test_compiled_devices_find_their_own_rows():
     np.testing.assert_array_equal(largest, x.max(0))
 
 
+def test_no_device_waits_for_another_inside_a_kernel():
+    before = """kernel scaled[R, C](x: f32[R, C]) -> f32[R, C] {
+      var y = zeros([R, C])
+      parallel i in 0..R { y[i] = x[i] / sum(x[i] * x[i]) }
+      y
+    }"""
+    assert planned("x: f32[R, C @ M.a]", "scaled(x)", facts=BOTH, before=before) == ["all_gather a"]
+
+
 def test_sizes_decide_between_moving_the_weight_and_moving_the_rows():
     module = staged(f"{SPLIT}, w: f32[C @ M.a, C]", "x @ w", "f32[R @ M.a, C]", BOTH)
     assert listed(kina_shard.partition(module, {"R": 4096, "C": 64})) == ["all_gather a"]
@@ -235,6 +245,54 @@ def test_a_callers_freedom_does_not_extend_to_a_pure_callee():
     before = "fn centre[R, C](x: f32[R, C]) -> f32[R, C] with Pure { x - max(x, axis = 0) }"
     (diagnostic,) = kina_shard.check(staged(SPLIT, "centre(x)", before=before))
     assert (diagnostic.line, "centre" in diagnostic.title) == (2, True)
+
+
+PURE = """
+fn total[R, C](x: f32[R, C]) -> f32[C] with Pure { sum(x, axis = 0) }
+fn squash[C](x: f32[C]) -> f32[C] with Pure { tanh(x) }
+fn pending[M: Mesh(a), C](x: f32[C] is partial(M.a)) with Pure { tanh(x) }
+"""
+
+
+@pytest.mark.parametrize("argument", ["sum(x, axis = 0)", "total(x)"])
+def test_a_caller_finishes_a_sum_for_a_pure_callee(argument):
+    assert planned(SPLIT, f"squash({argument})", before=PURE) == ["all_reduce a"]
+    assert planned(SPLIT, f"squash({argument})", bound="with Comm[M.a]", before=PURE) == ["all_reduce a"]
+    assert kina_shard.check(staged(SPLIT, f"squash({argument})", bound="with Comm[M.b]", before=PURE))
+    assert kina_shard.check(staged(SPLIT, f"pending({argument})", before=PURE))
+
+
+@pytest.mark.parametrize(
+    "term",
+    ["s * inf", "s / 0", "s / K", "s * y", "s / (1 / y)", "s @ full([C, C], y)", "f32(f16(s - 9e4)) * y"],
+)
+def test_an_infinity_does_not_become_nan(term):
+    module = staged(f"{SPLIT}, y: f32", f"let s = sum(x, axis = 0)\nsum({term})")
+    x, y = np.zeros((12, 6), np.float32), np.array(np.inf, np.float32)
+    x[-1] = 1e5
+    assert on_devices(kina_shard.partition(module), SIZES | {"K": 0}, [x, y])[0] == np.inf
+
+
+def test_a_partial_sum_is_scaled_if_that_is_exact_or_is_demanded():
+    partition = kina_shard.partition(staged(SPLIT, "sum(mean(x, axis = 0) * C * -0.5)"))
+    assert partition.moved(SIZES) == 4
+    result = "f32[C] is partial(M.a)"
+    assert planned(f"{SPLIT}, y: f32", "sum(x, axis = 0) * y", result, bound="with Pure") == []
+
+
+def test_sizes_cannot_break_a_bound_that_was_met_without_them(monkeypatch):
+    module, plan = staged(SPLIT, "x * 2", bound="with Pure"), Planner.plan
+
+    def misled(planner):
+        found = plan(planner)
+        found.within_bounds = "R" not in planner.graph.sites[0].context.expected
+        return found
+
+    monkeypatch.setattr(Planner, "plan", misled)
+    monkeypatch.setattr(
+        "kina_shard.partitioning.violations", lambda found: [] if found.within_bounds else 1 / 0
+    )
+    assert not kina_shard.partition(module, SIZES).transfers
 
 
 @pytest.mark.parametrize("name", STRATEGIES)

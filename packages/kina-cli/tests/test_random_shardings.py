@@ -121,7 +121,8 @@ def compared(seed, source, name):
     """The kinds of collective in a plan that gives the right results. None if the program itself fails."""
     sharder = Sharder(seed)
     module = sharder.module(kina_ad.stage(kina_types.check(source).module, name).module)
-    arrays = inputs(module, sharder.sizes, seed, whole_numbers=True)
+    # Whole numbers sum alike in any order, but put a derivative on the kinks of abs and max.
+    arrays = inputs(module, sharder.sizes, seed, whole_numbers=name == "main")
     try:
         interpret(module, sharder.sizes, arrays)
     except Failure:

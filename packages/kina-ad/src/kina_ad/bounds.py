@@ -28,7 +28,7 @@ def allowance_of(function: Function, substitution: Substitution) -> Allowance | 
         return None
     listed = (axis for effect in function.effects if effect.name == COMM.name for axis in effect.arguments)
     axes = frozenset(substitution.dim(axis) for axis in listed if isinstance(axis, Dim))
-    return Allowance(axes, function.name, function.span)
+    return Allowance(axes, function.name, function.span, frozenset([(function.name, axes)]))
 
 
 def bounded(allowance: Allowance | None, body: Computation[T]) -> Computation[T]:

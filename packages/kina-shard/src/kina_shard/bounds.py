@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from kina_shard.errors import FORBIDDEN
 from kina_shard.layouts import Axes, listed, spell, tensor
 from kina_shard.plan import Plan
+from kina_shard.routes import forbids
 from kina_syntax import Diagnostic, Span
 from kina_types.core import ops
 from kina_types.core.ir import NOWHERE, Statement, Value
@@ -27,13 +28,12 @@ def _forbidden(plan: Plan) -> Iterator[Diagnostic]:
     graph, grid = plan.graph, plan.graph.grid
     for value, source in graph.sources.items():
         for use in source.uses:
-            allowed, type_ = use.router.allowed, tensor(value)
-            if use.bound is None or allowed is None:
+            if use.bound is None:
                 continue
             for step in plan.steps(use):
-                if step.communicates and not allowed.issuperset(step.mesh):
+                if step.communicates and forbids(use.router.allowed_for(step), step.mesh):
                     had, wanted = (
-                        spell(type_, grid.layout(each)) for each in (plan.of(value), plan.at(use.end))
+                        spell(tensor(value), grid.layout(each)) for each in (plan.of(value), plan.at(use.end))
                     )
                     why = f"{_named(value)} is {had}, and is needed as {wanted}"
                     other = "change a layout so that nothing has to move"
@@ -43,7 +43,7 @@ def _forbidden(plan: Plan) -> Iterator[Diagnostic]:
     for statement, node in graph.nodes.items():
         site, bound = graph.sites[node], statement.communicates
         settling = site.settling(plan.choices[node])
-        if settling and bound and site.allowed is not None and not site.allowed.issuperset(settling[1]):
+        if settling and bound and forbids(site.allowed, settling[1]):
             yield _refusal(
                 plan, *settling, statement.span, bound, _across(plan, statement), "leave that axis whole"
             )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial as bind
 from typing import NamedTuple
 
@@ -12,8 +12,9 @@ from kina_shard import rules
 from kina_shard.annotations import called, given_layouts, hopes, no_axis, spread_of
 from kina_shard.context import Context, Expected
 from kina_shard.experts import GroupedSite
-from kina_shard.layouts import Axes, Spread, tensor
+from kina_shard.layouts import Allowed, Axes, Spread, tensor
 from kina_shard.routes import Router
+from kina_shard.scaling import inexact
 from kina_shard.sites import VIEW, Orders, Site, work_of
 from kina_smt import Dim, Fact, Not
 from kina_syntax import Span
@@ -111,11 +112,12 @@ class Graph:
         self._shared: dict[Hashable, Site] = {}
         self._routers: dict[Hashable, Router] = {}
         self._numbers: dict[TensorType, int] = {}
-        self._allowed: dict[Allowance | None, frozenset[int] | None] = {None: None}
+        self._allowed: dict[Allowance | None, Allowed] = {None: None}
         self._constant: set[Value] = set()
         self._numbered: dict[Value, int] = {}
         statements = [statement for function in module.functions for statement in nested(function.body)]
         self._count = Counter(operand for statement in statements for operand in statement.operands)
+        self._makers = {result: statement for statement in statements for result in statement.results}
         self._frozen = called(
             self._functions, [s.op.body for s in statements if isinstance(s.op, ops.Grouped)]
         )
@@ -155,17 +157,17 @@ class Graph:
             )
         return self._shared[key]
 
-    def router(self, value: Value, context: Context, allowed: frozenset[int] | None) -> Router:
-        key = (self._number(value), context, allowed)
+    def router(self, value: Value, context: Context, allowed: Allowed, summing: Allowed) -> Router:
+        key = (self._number(value), context, allowed, summing)
         if key not in self._routers:
-            self._routers[key] = Router(tensor(value), context, allowed)
+            self._routers[key] = Router(tensor(value), context, allowed, summing)
         return self._routers[key]
 
     def may_be_partial(self, value: Value) -> bool:
         end = self.sources[value].end
         return self.sites[end.node].may_be_partial and not end.summed
 
-    def allowed(self, bound: Allowance | None) -> frozenset[int] | None:
+    def allowed(self, bound: Allowance | None) -> Allowed:
         if bound not in self._allowed:
             assert bound is not None
             self._allowed[bound] = frozenset(a for a in self.grid.axes if self.grid.dims[a] in bound.axes)
@@ -202,9 +204,22 @@ class Graph:
         span, bound = (by.span, by.communicates) if by else (None, None)
         allowed, uses = self.allowed(bound), []
         for value, end in zip(values, ends, strict=False):
-            uses.append(Use(value, end, self.router(value, place.context, allowed), block, span, bound, by))
+            summing = self.allowed(self._between(value, bound)) if bound else None
+            router = self.router(value, place.context, allowed, summing)
+            uses.append(Use(value, end, router, block, span, bound, by))
             self.sources[value].uses.append(uses[-1])
         return uses
+
+    def _between(self, value: Value, bound: Allowance) -> Allowance | None:
+        """L-Bound: a pending sum can be finished by the function that passes it from maker to user."""
+        maker = self._makers.get(value)
+        if maker is None or not self.may_be_partial(value):
+            return bound
+        made = maker.communicates
+        # A parameter that is declared partial arrives so.
+        if isinstance(maker.op, ops.Annotation) and (made is None or made.calls <= bound.calls):
+            return bound
+        return made and made.around(bound)
 
     def _whole(self, values: Iterable[Value], place: _Place) -> list[End]:
         return [self._carried(value, place._replace(frozen=True)) for value in values]
@@ -223,7 +238,7 @@ class Graph:
                 type_ = tensor(parameter)
                 work = VIEW * context.count(*type_.dims)
                 self._shared[key[1:]] = Site(
-                    rules.held(type_, False), (type_,), context, self._orders, None, work, 0, True, key[2]
+                    rules.held(type_, False), (type_,), context, self._orders, None, work, (), True, key[2]
                 )
             if key not in shared:
                 shared[key] = End(self.node(self._shared[key[1:]], 0.0), 0)
@@ -232,10 +247,9 @@ class Graph:
             if parameter not in fixed:
                 self.free.append(parameter)
         place = self._statements(body, place)
-        makers = {result: statement for statement in body.statements for result in statement.results}
         self.yields[body] = []
         for position, result in enumerate(body.results):
-            maker = makers.get(result)
+            maker = self._makers.get(result)
             bound = maker.communicates if maker and isinstance(maker.op, ops.Placed) else None
             if self.sites[self.sources[result].end.node].fixed is not None:
                 end = self.sources[result].end
@@ -312,6 +326,8 @@ class Graph:
             case ops.For(index, start, stop, body):  # L-Loop
                 first, passes = start.evaluate(context.expected), max(2.0, context.count(stop - start))
                 context.expected.setdefault(index, first + int(passes) // 2)
+                # L-Kernel: its passes run at once, so none of them can wait for another device.
+                place = place._replace(frozen=place.frozen or isinstance(op, ops.Parallel))
                 ends = self._state(statement, inside((), passes))
                 self._block(
                     body, ends, ends, inside(in_range(Dim.var(index), start, stop), passes), statement
@@ -350,29 +366,26 @@ class Graph:
         partial = tuple(map(self.may_be_partial, operands))
         allowed = self.allowed(statement.communicates)
         alike = None if rule is rules.whole else ops.Pick if isinstance(op, ops.Pick) else op
-        key = (alike, context, allowed, partial, *map(self._number, (*operands, *statement.results)))
+        pending = (slot for slot, may in enumerate(partial) if may and alike and statement.results)
+        risky = tuple([slot for slot in pending if inexact(statement, slot, self._makers, context)])
+        key = (alike, context, allowed, partial, risky, *map(self._number, (*operands, *statement.results)))
         site = self._shared.get(key)
         if site is None:
             inputs, outputs = list(map(tensor, operands)), list(map(tensor, statement.results))
             notation = rule(op, inputs, outputs, context)
             # A mask can always wait, so a sum is put off only if an operand may bring one.
             linear = tuple(each for each in notation.linear if any(partial[slot] for slot in each))
-            notation = rules.Notation(
-                notation.operands, notation.results, linear, notation.addends, notation.settled
-            )
-            # Terms that are rounded before they are added lose precision, which no saving of bytes pays for.
-            narrows = op == ops.Map("cast") and outputs[0].dtype.bytes < inputs[0].dtype.bytes
             make: Callable[..., Site] = Site
             if isinstance(op, ops.Grouped) and rule is not rules.whole:
                 make = bind(GroupedSite, op=op)
             site = self._shared[key] = make(
-                notation,
+                replace(notation, linear=linear),
                 (*inputs, *outputs),
                 context,
                 self._orders,
                 allowed,
                 work_of(op, inputs, outputs, context) if alike else 0.0,
-                4.0 * narrows,
+                risky,
                 resident=isinstance(op, ops.Contract),
             )
         return site

@@ -13,6 +13,8 @@ from kina_types.core.substitute import size
 from kina_types.core.types import DType, Index, TensorType
 
 Axes: TypeAlias = tuple[int, ...]
+# The mesh axes that a bound lets a statement communicate on. None is no bound.
+Allowed: TypeAlias = frozenset[int] | None
 
 
 class Spread(NamedTuple):

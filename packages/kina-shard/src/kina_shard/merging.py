@@ -9,7 +9,7 @@ from kina_shard.context import Context
 from kina_shard.layouts import tensor
 from kina_types.core import ops
 from kina_types.core.ir import Statement, Value
-from kina_types.core.walk import blocks_of, used_values
+from kina_types.core.walk import used_values
 
 # The most bytes that wait for one collective. What waits for a reduce-scatter is larger than what it leaves.
 _BUCKETS = {"all_reduce": 256 << 20, "reduce_scatter": 4 << 20}
@@ -28,15 +28,11 @@ def merged(statements: Sequence[Statement], results: Sequence[Value], context: C
     return queue.written
 
 
-def _inputs(statement: Statement) -> Sequence[Value]:
-    return used_values(statement) if blocks_of(statement.op) else statement.operands
-
-
 def _swept(statements: Sequence[Statement], results: Sequence[Value]) -> list[Statement]:
     live, kept = set(results), []
     for statement in reversed(statements):
         if not isinstance(statement.op, _UNUSED) or statement.results[0] in live:
-            live.update(_inputs(statement))
+            live.update(used_values(statement))
             kept.append(statement)
     return kept[::-1]
 
@@ -56,7 +52,7 @@ class _Queue:
         op, awaited = statement.op, frozenset[Hashable]()
         if self._awaits:
             awaited = awaited.union(
-                *[self._awaits[each] for each in _inputs(statement) if each in self._awaits]
+                *[self._awaits[each] for each in used_values(statement) if each in self._awaits]
             )
         if awaited and isinstance(op, _LIGHT):
             self._hold(statement, awaited)

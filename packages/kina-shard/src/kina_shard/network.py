@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kina_shard.graph import End, Graph, Use
+from kina_shard.layouts import Allowed
 from kina_shard.routes import Router
 from kina_shard.sites import UNUSED, Site
 from kina_types.core import ops
@@ -42,9 +43,9 @@ def connect(graph: Graph) -> Network:
     links: defaultdict[Link, float] = defaultdict(float)
     never_split: dict[Site, bool] = {}
     for value, source in graph.sources.items():
-        bounds: defaultdict[frozenset[int] | None, list[Use]] = defaultdict(list)
+        bounds: defaultdict[tuple[Allowed, Allowed], list[Use]] = defaultdict(list)
         for use in source.uses:
-            bounds[use.router.allowed].append(use)
+            bounds[use.router.allowed, use.router.summing].append(use)
         site = graph.sites[source.end.node]
         if site not in never_split:
             never_split[site] = all(options == [UNUSED] for options in site.options)
@@ -53,7 +54,7 @@ def connect(graph: Graph) -> Network:
             if len(uses) > 1 and not never_split[site] and not source.stored:
                 hub = graph.held(value, source.context, graph.may_be_partial(value))
                 start = End(graph.node(hub, source.weight), 0)
-                links[Link(source.end, start, graph.router(value, source.context, allowed), False)] += (
+                links[Link(source.end, start, graph.router(value, source.context, *allowed), False)] += (
                     source.weight
                 )
             for use in uses:

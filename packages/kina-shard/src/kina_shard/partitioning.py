@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -18,24 +16,13 @@ from kina_shard.plan import Plan, Planner
 from kina_shard.writing import Writer
 from kina_smt import Dim, Fact, Solver
 from kina_syntax import Diagnostic
+from kina_syntax.collector import uncollected
 from kina_syntax.stack import deep_stack
 from kina_types.core import ops
 from kina_types.core.facts import at_least
 from kina_types.core.ir import Module, Value
 from kina_types.core.refinements import Layout
 from kina_types.core.walk import nested
-
-
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """Planning makes many small objects that all live to its end, which the cycle collector would rescan."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,16 +51,19 @@ class Partition:
         """The collectives, in the order of the program."""
         return tuple(accounts.transfers(self.module, self.balanced))
 
+    def transfers_at(self, sizes: Mapping[str, int]) -> list[accounts.Transfer]:
+        """Without those in which a device is alone, since their axes all have size 1."""
+        return [each for each in self.transfers if any(sizes.get(str(axis)) != 1 for axis in each.mesh)]
+
     def moved(self, sizes: Mapping[str, int]) -> int:
-        """The bytes of all the transfers of one device in one call. A device alone on its axes moves none."""
+        """The bytes of all the transfers of one device in one call."""
         known = accounts.Sizes(sizes)
         return sum(
             each.bytes.evaluate(known) * (1 if each.repeats is None else each.repeats.evaluate(known))
-            for each in self.transfers
-            if any(sizes.get(str(axis)) != 1 for axis in each.mesh)
+            for each in self.transfers_at(sizes)
         )
 
-    @_uncollected()
+    @uncollected()
     def peak(self, sizes: Mapping[str, int]) -> int:
         """An estimate of the most bytes that one device holds, with its arguments and results."""
         found = {name: dim.evaluate(accounts.Sizes(sizes)) for name, dim in self.balanced.items()}
@@ -131,7 +121,7 @@ def written(plan: Plan, context: Context, facts: Sequence[Fact] = ()) -> Partiti
 
 
 @deep_stack()
-@_uncollected()
+@uncollected()
 def partition(
     module: Module, sizes: Mapping[str, int] | None = None, solver: Solver | None = None
 ) -> Partition:
@@ -140,10 +130,15 @@ def partition(
     The result depends only on the module and the sizes. Raises `ShardingError`.
     """
     context = context_of(module, sizes, solver)
-    return written(Planner(module, context, Wishes()).plan(), context)
+    plan = Planner(module, context, Wishes()).plan()
+    if sizes and not plan.within_bounds:
+        # The search is not exhaustive, and sizes steer it. What `check` has accepted must stay accepted.
+        return partition(module, None, solver)
+    return written(plan, context)
 
 
 @deep_stack()
+@uncollected()
 def check(module: Module, solver: Solver | None = None) -> list[Diagnostic]:
     """The errors that `partition` would raise."""
     if not is_sharded(module):

@@ -9,15 +9,15 @@ from math import inf
 from typing import Literal, NamedTuple
 
 from kina_shard.context import Context
-from kina_shard.layouts import Axes, Spread, summable
+from kina_shard.layouts import Allowed, Axes, Spread, summable
 from kina_types.core import ops
 from kina_types.core.types import TensorType
 
 # The cost of a collective is its bytes. These only settle ties: for fewer steps, and against the all-reduce,
 # which sends twice what the others do.
-_START, _LOCAL, _ALL_REDUCE, _MASK = 0.25, 1e-3, 1.001, 1e-3
+_START, _LOCAL, _ALL_REDUCE, _MASK = 0.25, 1e-3, 1.001, 2e-4
 # More than any plan within its bounds can cost.
-FORBIDDEN = 1e24
+FORBIDDEN = 1e40
 
 
 class Step(NamedTuple):
@@ -31,12 +31,18 @@ class Step(NamedTuple):
     def communicates(self) -> bool:
         return self.kind not in ("slice", "mask")
 
+    @property
+    def sums(self) -> bool:
+        return self.kind in ("all_reduce", "reduce_scatter")
 
-def price(moved: float, mesh: Axes, allowed: frozenset[int] | None) -> float:
+
+def forbids(allowed: Allowed, mesh: Axes) -> bool:
+    return allowed is not None and not allowed.issuperset(mesh)
+
+
+def price(moved: float, mesh: Axes, allowed: Allowed) -> float:
     """What a collective costs. Of forbidden ones the smallest is cheapest, and so is the one reported."""
-    if allowed is None or allowed.issuperset(mesh):
-        return moved + _START
-    return FORBIDDEN * (1 + moved * 1e-12)
+    return FORBIDDEN * (1 + moved * 1e-12) if forbids(allowed, mesh) else moved + _START
 
 
 class _Search(NamedTuple):
@@ -47,10 +53,13 @@ class _Search(NamedTuple):
 
 
 class Router:
-    """Converts tensors of one type, at one place, communicating on the `allowed` axes if that is possible."""
+    """Converts tensors of one type, at one place, communicating on the `allowed` axes if that is possible.
 
-    def __init__(self, type_: TensorType, context: Context, allowed: frozenset[int] | None) -> None:
-        self.type, self.context, self.allowed = type_, context, allowed
+    A pending sum may be finished on the `summing` axes.
+    """
+
+    def __init__(self, type_: TensorType, context: Context, allowed: Allowed, summing: Allowed) -> None:
+        self.type, self.context, self.allowed, self.summing = type_, context, allowed, summing
         self._bytes = context.bytes(type_)
         self._searches: dict[Spread, _Search] = {}
         self._edges: dict[Spread, list[tuple[float, Step]]] = {}
@@ -76,11 +85,15 @@ class Router:
                     heapq.heappush(frontier, (cost + more, self._pushed, step.to, (*steps, step)))
         return reached.get(target, (inf, ()))
 
+    def allowed_for(self, step: Step) -> Allowed:
+        return self.summing if step.sums else self.allowed
+
     def _cost(self, source: Spread, step: Step) -> float:
         larger = self._bytes / min(self.context.blocks(source), self.context.blocks(step.to))
         if not step.communicates:
             return _LOCAL + (_MASK * larger if step.kind == "mask" else 0)
-        return price(larger * (_ALL_REDUCE if step.kind == "all_reduce" else 1), step.mesh, self.allowed)
+        larger *= _ALL_REDUCE if step.kind == "all_reduce" else 1
+        return price(larger, step.mesh, self.allowed_for(step))
 
     def _steps(self, spread: Spread) -> Iterator[Step]:
         for axis in self.context.grid.axes:

@@ -228,4 +228,4 @@ RULES: Mapping[type, Callable[[Any, Types, Types, Context], Notation]] = {
 }
 
 # The operations whose layouts are those of other values. `graph.py` has their rules.
-JOINING = (ops.If, ops.For, ops.While, ops.Call, ops.Like)
+JOINING = (ops.If, ops.For, ops.Parallel, ops.While, ops.Call, ops.Like)

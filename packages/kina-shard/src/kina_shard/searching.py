@@ -17,6 +17,7 @@ from kina_shard.partitioning import Partition, context_of, written
 from kina_shard.plan import Plan, Planner
 from kina_smt import Dim, Fact, Solver
 from kina_syntax import Diagnostic
+from kina_syntax.collector import uncollected
 from kina_syntax.stack import deep_stack
 from kina_types.core import ops
 from kina_types.core.ir import NOWHERE, Block, Module, Value
@@ -26,6 +27,7 @@ _RENTS = (0.0, *(2.0 ** (step / 2) for step in range(-20, 25)), 2.0**30)
 
 
 @deep_stack()
+@uncollected()
 def search(
     module: Module,
     sizes: Mapping[str, int],

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from kina_shard.context import Context
-from kina_shard.layouts import Axes, Spread, summable
-from kina_shard.routes import price
+from kina_shard.layouts import Allowed, Axes, Spread, summable
+from kina_shard.routes import forbids, price
 from kina_shard.rules import Notation
 from kina_smt import Dim
 from kina_types.core import ops
@@ -25,6 +25,8 @@ PRODUCT, ELEMENT, VIEW = 2.0, 1 / 64, 1e-4
 _NUDGE, _PENDING = 1e-5, 1e-4
 # What was split to save memory is not kept whole through a loop to save a gather and a scatter on each pass.
 _UNSPLIT = 4.0
+# An inexact operation on a partial sum costs more than to finish the sum first, if anything may do that.
+_INEXACT = 4.0
 
 
 VIEWS = ops.Broadcast | ops.Reshape | ops.Transpose | ops.Slice | ops.Windows | ops.Iota | ops.Pick
@@ -62,18 +64,18 @@ class Orders:
 class Site:
     """Statements that are alike share one. Its slots are the operands and then the results.
 
-    `work` is the cost of running it unsplit, `rounding` that of keeping it partial, and `resident` says that
-    its results stay in memory. A site with a `fixed` layout has one slot and no choice. It is asked to be
-    split on the mesh axes in `stays`.
+    `work` is the cost of running it unsplit. `inexact` has the operands that L-Exact does not let be partial,
+    and `resident` says that its results stay in memory. A site with a `fixed` layout has one slot and no
+    choice. It is asked to be split on the mesh axes in `stays`.
     """
 
     notation: Notation
     types: tuple[TensorType, ...]
     context: Context
     orders: Orders
-    allowed: frozenset[int] | None = None
+    allowed: Allowed = None
     work: float = 0.0
-    rounding: float = 0.0
+    inexact: tuple[int, ...] = ()
     resident: bool = False
     fixed: Spread | None = None
     stays: Axes = ()
@@ -124,6 +126,11 @@ class Site:
         axes = tuple(axis for axis, label in enumerate(choice) if label in kinds)
         return (kinds[choice[axes[0]]], axes) if axes else None
 
+    def _risked(self, option: int) -> list[int]:
+        """The operands that are partial under an option, against L-Exact."""
+        partial = self.notation.linear[LINEAR - option] if option <= LINEAR else ()
+        return [slot for slot in partial if slot in self.inexact]
+
     def _derive(self, choice: Choice) -> tuple[Spread, ...] | None:
         """L-Cut, L-Linear and L-Unused, each on its own mesh axes."""
         if self.fixed is not None:
@@ -132,6 +139,8 @@ class Site:
                 return tuple(axis for axis in axes if choice[axis] != UNUSED)
 
             return (Spread(tuple(map(decided, self.fixed.splits)), decided(self.fixed.partial)),)
+        if any(self._risked(option) and not forbids(self.allowed, (a,)) for a, option in enumerate(choice)):
+            return None
         notation, cuts, spreads = self.notation, self.cuts(choice), []
         settled = dict(notation.settled)
         for slot, (labels, type_) in enumerate(zip(self.slots, self.types, strict=True)):
@@ -162,7 +171,8 @@ class Site:
         slot = min(self.first_result, len(spreads) - 1)
         held = context.bytes(self.types[slot]) / context.blocks(spreads[slot])
         if self.work:
-            cost += (_PENDING + self.rounding) * held * sum(option <= LINEAR for option in choice)
+            cost += _PENDING * held * sum(option <= LINEAR for option in choice)
+        cost += _INEXACT * sum(context.bytes(self.types[n]) for each in choice for n in self._risked(each))
         cost += _UNSPLIT * held * sum(choice[axis] < 0 for axis in self.stays)
         if settling := self.settling(choice):
             cost += price(held, settling[1], self.allowed)

@@ -19,8 +19,9 @@ from kina_shard.routes import Step
 from kina_smt import Compare, Dim, Fact
 from kina_types.core import ops
 from kina_types.core.ir import Block, Function, Generic, Module, Statement, Value
+from kina_types.core.parallel import sequential
 from kina_types.core.refinements import Layout
-from kina_types.core.walk import blocks_of, nested
+from kina_types.core.walk import blocks_of, nested, with_blocks
 
 # How many bytes of gathered copies may wait on a device for a later use. Older ones are gathered again.
 KEPT_BYTES = 1 << 30
@@ -119,7 +120,7 @@ class Writer:
             # A sum is started as soon as it can be, so that its full-sized terms do not pile up.
             for use in self._graph.sources[value].uses if spread.partial else ():
                 steps = self._plan.steps(use)
-                sums = [n for n, step in enumerate(steps, 1) if step.kind in ("all_reduce", "reduce_scatter")]
+                sums = [n for n, step in enumerate(steps, 1) if step.sums]
                 if sums and use.block is frame.block and _fit(use, steps, frame):
                     self._convert(use, steps[: sums[-1]], frame)
 
@@ -159,17 +160,10 @@ class Writer:
         return site.owners(self._plan.choices[node])
 
     def _control(self, op: ops.Op, frame: _Frame) -> ops.Op:
-        repeats = not isinstance(op, ops.If)
-        blocks = [
-            self._block(_Frame(each, self._graph.contexts[each], frame, repeats)) for each in blocks_of(op)
-        ]
-        match op:
-            case ops.If(fact, _, _):
-                return ops.If(fact, *blocks)
-            case ops.For() | ops.Grouped():
-                return replace(op, body=blocks[0])
-            case _:
-                return ops.While(*blocks)
+        contexts, repeats = self._graph.contexts, not isinstance(op, ops.If)
+        # The passes of a parallel loop may now hold collectives.
+        op = sequential(op) if isinstance(op, ops.Parallel) else op
+        return with_blocks(op, lambda each: self._block(_Frame(each, contexts[each], frame, repeats)))
 
     def _fetch(self, use: Use, frame: _Frame) -> Value:
         """The value in the layout of this use. It is converted outside the loops that do not define it."""

@@ -34,17 +34,29 @@ class Mesh:
 
 @dataclass(frozen=True, slots=True)
 class Allowance:
-    """The only mesh axes over which a statement may communicate, and the function whose `with` says so."""
+    """The only mesh axes over which a statement may communicate, and the function whose `with` says so.
+
+    `calls` has each function with a `with` that the statement was inlined from, and the axes that it allows.
+    """
 
     axes: frozenset[Dim]
     function: str = field(default="", compare=False)
     span: Span | None = field(default=None, compare=False)
+    calls: frozenset[tuple[str, frozenset[Dim]]] = field(default=frozenset(), compare=False, repr=False)
+
+    def around(self, other: Allowance) -> Allowance | None:
+        """What is allowed in the innermost function that two statements are both in."""
+        if not (self.calls and other.calls):
+            return Allowance(self.axes | other.axes)
+        shared = [axes for _, axes in self.calls & other.calls]
+        return Allowance(frozenset.intersection(*shared)) if shared else None
 
     def within(self, outer: Allowance | None) -> Allowance:
         """What both allow, in the name of the one that allows less."""
-        if outer is None or self.axes <= outer.axes:
+        if outer is None or (outer.calls <= self.calls and self.axes <= outer.axes):
             return self
-        return replace(min(self, outer, key=lambda each: len(each.axes)), axes=self.axes & outer.axes)
+        stricter = min(self, outer, key=lambda each: len(each.axes))
+        return replace(stricter, axes=self.axes & outer.axes, calls=self.calls | outer.calls)
 
 
 @dataclass(frozen=True, slots=True)
