@@ -11,6 +11,7 @@ from cli_support import ROOT, assert_close, both_backends, load, normal
 
 import kina
 import kina_runtime
+import kina_shard
 from kina.cli import main
 
 SOURCE = Path(__file__).with_name("sharded.kina")
@@ -137,6 +138,7 @@ def test_plan_gives_each_collective_its_line_axes_and_bytes(command):
     assert re.search(
         rf"sharded.kina:{line} +all-reduce +model +.*B // M.data", command("plan", SOURCE, "mlp")[1]
     )
+    assert command("plan", SOURCE, "mlp", "M=data:2,model:1")[1].startswith("no collectives")
     assert command("plan", SOURCE, "pending")[1].startswith("no collectives")
     [only] = json.loads(command("plan", SOURCE, "swap", "R=8", "C=8", "M=data:4", "--json")[1])["collectives"]
     assert (only["kind"], only["bytes"]) == ("all-to-all", 2 * 8 * 4)
@@ -196,6 +198,14 @@ def test_emit_shows_the_program_of_one_device(command):
 def test_a_library_has_the_meaning_on_one_device(command, tmp_path):
     assert command("build", SOURCE, "mlp", "-O0", "-o", tmp_path / "mlp.so")[0] == 0
     assert_close(kina_runtime.load(tmp_path / "mlp.so").mlp(*MLP), mlp(*MLP))
+
+
+def test_a_size_that_creeps_up_is_seldom_planned_for(monkeypatch):
+    plans, partition = [], kina_shard.partition
+    monkeypatch.setattr(kina_shard, "partition", lambda *given: plans.append(given) or partition(*given))
+    f = kina.loads("fn f[M: Mesh(a), N](x: f32[N]) { sum(x) }", backend="interpreter").f
+    assert [f(np.ones(n, "f"), M={"a": 1}) for n in range(128, 160)] == list(range(128, 160))
+    assert [sizes["N"] for _, sizes in plans] == [128, 160]
 
 
 def test_other_sizes_may_have_another_plan_and_its_own_code(tmp_path, monkeypatch):

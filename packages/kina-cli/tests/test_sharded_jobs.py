@@ -90,7 +90,9 @@ def test_a_script_passes_shards_on_without_gathering_them():
         rows = m.stack([layer], x, M=mesh)
         gather, kina.Shard.whole = kina.Shard.whole, None
         assert (gather(m.stack([layer], rows, M=mesh)) == 4 * x).all()
+        edited = kina.loads("fn f[M: Mesh(data)](x: f32) {{ x + %d }}" % rank, mpi=True)
         for bad, message in [
+            (lambda: edited.f(1.0, M=mesh), "different plans"),
             (lambda: m.swap(x[: 2 + 2 * rank], M=mesh), "rank 1 has R = 4, and rank 0 has 2"),
             (lambda: m.swap(x[: 2 + rank], M=mesh), "R % M.data == 0"),
             (lambda: m.plain(rows), "each rank holds only a part"),
@@ -101,7 +103,7 @@ def test_a_script_passes_shards_on_without_gathering_them():
                 assert message in error.message, error
                 print(".", end="", flush=True)
     """
-    assert finished("-c", script, ranks=2) == (0, "." * 6, "")
+    assert finished("-c", script, ranks=2) == (0, "." * 8, "")
 
 
 @pytest.fixture(scope="module")

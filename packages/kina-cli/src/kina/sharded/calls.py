@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ from kina.program import Program
 from kina.sharded import planning
 from kina.sharded.meshes import mesh_of
 from kina.specialise import Call
+from kina_runtime import ArgumentError
 from kina_runtime.devices import simulation, sparse_parts
 from kina_runtime.devices.mesh import Layout, Mesh
 from kina_runtime.devices.shards import Shard, with_stand_ins
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 class _DeviceProgram:
     """`coordinates` has the dimension that tells a device its place on each axis."""
 
+    digest: str
     function: kina_runtime.Function
     dimensions: tuple[str, ...]
     coordinates: Mapping[str, str]
@@ -57,7 +60,8 @@ class ShardedEntry(Entry):
         self._preparing = False
         self._jobs: dict[str, Job] = {}
         self._planned = lru_cache(256)(self._plan)
-        self._built: dict[tuple[str, str], kina_runtime.Function] = {}
+        self._built: dict[str, kina_runtime.Function] = {}
+        self._agreed: set[Hashable] = set()
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         if self._world is None:
@@ -86,7 +90,7 @@ class ShardedEntry(Entry):
 
     def _compile(self, call: Call, named: Mapping[str, object]) -> kina_runtime.Function:
         """Only the check: the plan waits for the sizes of a call that has passed it."""
-        job = Job(self._program, self._function.name, call.specialisation)
+        job = self._job(call)
         signature = with_axes(signature_of(job, call.given), call.axes)
         key = specialisation_key(call.specialisation, ())
         self._jobs.setdefault(key, job)
@@ -98,15 +102,24 @@ class ShardedEntry(Entry):
         job, world = self._jobs[key], self._world
         mesh = Mesh(self._mesh.generics, tuple(sizes[axis] for axis in self._mesh.generics))
 
+        request = key, tuple(planning.rough(job, sizes).items())
+
         def build() -> _DeviceProgram:
             with self._lock:
-                return self._planned(key, tuple(planning.hints(job, sizes).items()))
+                return self._planned(*request)
 
         if world:
             sizes = world.common(f"{job.name} {key}", sizes, job.after("stage").seed)
         program = world.once_a_host(build) if world else build()
         if self._preparing:
             raise Accepted
+        if world and request not in self._agreed:
+            # Each rank plans for itself, and different plans would exchange the wrong tensors.
+            if len(set(world.share({world.rank: program.digest}).values())) > 1:
+                raise ArgumentError(
+                    f"the ranks have different plans for {job.name}; they need the same source and Kina"
+                )
+            self._agreed.add(request)
         layouts, device = (program.parameters, program.results), partial(program, mesh, sizes)
         runner, share = (world.run, world.share) if world else (simulation.run, dict)
         return sparse_parts.run(signature, arrays, layouts, mesh, device, runner, share)
@@ -115,10 +128,14 @@ class ShardedEntry(Entry):
         partition = planning.plan(self._jobs[key], dict(sizes))
         dimensions = tuple(generic.name for generic in partition.module.functions[0].generics)
         # Most sizes lead to the same plan, and so share its code.
-        if (identity := (key, kir.write(partition.module))) not in self._built:
+        identity = hashlib.sha256((key + kir.write(partition.module)).encode()).hexdigest()
+        if identity not in self._built:
             built = self._backend(planning.device_job(self._jobs[key], partition), dimensions, lambda _: None)
-            self._built[identity] = kina_runtime.Function(built.signature, built.entry, built.owner)
+            self._built[identity] = kina_runtime.Function(
+                built.signature, built.entry, built.owner, fresh=built.fresh
+            )
         return _DeviceProgram(
+            identity,
             self._built[identity],
             dimensions,
             dict(zip(map(str, partition.mesh), partition.coordinates, strict=True)),

@@ -15,8 +15,22 @@ from kina_types.core.types import TupleType
 
 
 def plan(job: Job, sizes: Mapping[str, int]) -> Partition:
-    """It is right for all sizes, and cheapest for these."""
-    return planned(job, lambda module: kina_shard.partition(module, hints(job, sizes)))
+    """It is right for all sizes, and cheapest for sizes like these."""
+    return planned(job, lambda module: kina_shard.partition(module, rough(job, sizes)))
+
+
+def rough(job: Job, sizes: Mapping[str, int]) -> dict[str, int]:
+    """The hints to three binary digits, so that a size which creeps up is not planned for at every call."""
+    mesh = job.program.functions[job.name].mesh
+    assert mesh is not None
+
+    def rounded(size: int) -> int:
+        unit = 1 << max(0, size.bit_length() - 3)
+        return (size + unit // 2) // unit * unit
+
+    return {
+        name: size if name in mesh.generics else rounded(size) for name, size in hints(job, sizes).items()
+    }
 
 
 def hints(job: Job, sizes: Mapping[str, int]) -> dict[str, int]:

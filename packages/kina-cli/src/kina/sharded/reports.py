@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import PurePath
 
 import kina_shard
@@ -100,6 +101,10 @@ class Report:
     partition: Partition
     searched: bool = False
 
+    @cached_property
+    def _transfers(self) -> list[Transfer]:
+        return self.partition.transfers_at(self.sizes)
+
     def data(self) -> dict[str, object]:
         collectives = [
             {
@@ -111,7 +116,7 @@ class Report:
                 "repeats": self._amount(each.repeats),
                 "tensors": _names(each),
             }
-            for each in self.partition.transfers
+            for each in self._transfers
         ]
         return {
             "collectives": collectives,
@@ -124,7 +129,7 @@ class Report:
 
     def __str__(self) -> str:
         rows: list[tuple[str, ...]] = [("line", "collective", "axes", "bytes", "times", "tensors")]
-        for each in self.partition.transfers:
+        for each in self._transfers:
             place = f"{PurePath(each.span.source.name).name}:{each.span.line}" if each.span else "-"
             names = _names(each)[:_MOST_NAMED]
             named = ", ".join(names)
@@ -145,8 +150,8 @@ class Report:
         total, peak = self._amount(self._total()), self._peak()
         unknown = f"give {', '.join(_missing(self.job, self.sizes))} to see it"
         lines = [
-            *(table if self.partition.transfers else ["no collectives"]),
-            *([_BALANCED] if any(each.kind == "exchange" for each in self.partition.transfers) else []),
+            *(table if self._transfers else ["no collectives"]),
+            *([_BALANCED] if any(each.kind == "exchange" for each in self._transfers) else []),
             "",
             f"moved per device: {'depends on run-time counts' if total is None else _readable(total)}",
             f"peak memory per device: {unknown if peak is None else _readable(peak)}",
@@ -167,7 +172,7 @@ class Report:
 
     def _total(self) -> Dim | None:
         total = Dim.of(0)
-        for each in self.partition.transfers:
+        for each in self._transfers:
             if each.repeats is None:
                 return None
             total += each.bytes * each.repeats
