@@ -401,3 +401,14 @@ def test_what_is_refused(code, body, words):
         kina.loads(text).bad(np.ones((1, 1), "f"), np.ones((1, 1), "f"), np.ones((1, 1, 1), "f"))
     assert [each.code for each in raised.value.diagnostics] == [code]
     assert words in str(raised.value)
+
+
+@pytest.mark.parametrize("count", ["n", "?n"])
+def test_a_closure_may_name_its_number_of_rows(count):
+    text = f"""fn f[T, E](x: f64[T, 2], gates: f64[T, E]) where E >= 1 {{
+      let experts = fn(e: Index[E], rows: f64[{count}, 2]) -> f64[n, 2] {{ rows * n }}
+      route x to experts where gates
+    }}"""
+    gates = np.float64([[1, 0], [0, 1], [1, 0]])
+    assert loads(text, backend="interpreter").f(np.ones((3, 2)), gates)[:, 0].tolist() == [2, 1, 2]
+    assert not kina_types.check(text.replace("route x to experts where gates", "experts(0, x)")).ok

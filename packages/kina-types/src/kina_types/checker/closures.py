@@ -40,7 +40,7 @@ def define(scope: Scope, node: ast.Closure, expected: Expected | None) -> Closur
     """A closure whose parameters have types is checked here. Any other waits for its uses."""
     signatures.report_duplicates(scope, node.parameters)
     closure = Closure(node, scope.unit, dict(scope.names), None)
-    types = parameter_types(scope, closure)
+    types = None if row_count(scope, closure) else parameter_types(scope, closure)
     if types is None:
         scope.frame.unchecked.setdefault(id(node), (closure, scope.nested()))
         return closure
@@ -62,6 +62,15 @@ def define(scope: Scope, node: ast.Closure, expected: Expected | None) -> Closur
         ops.Lambda(inner.finish([result], parameters)), (), FunctionType(tuple(types), result.type)
     )
     return Closure(node, scope.unit, closure.names, value)
+
+
+def row_count(scope: Scope, closure: Closure) -> str | None:
+    """The `n` of `fn(e, rows: f32[n, D])`, if it names nothing yet. Only `route` gives it a meaning."""
+    match closure.node.parameters:
+        case [_, ast.Parameter(type=ast.Subscript(items=(ast.Name() | ast.RunTimeDim() as rows, _))), *_]:
+            outer = scope.seeing(closure.names.items(), closure.unit)
+            return None if rows.name in outer.names or expressions.declared(outer, rows.name) else rows.name
+    return None
 
 
 def _is_made_of_values(term: Term) -> bool:

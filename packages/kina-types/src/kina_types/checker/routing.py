@@ -2,9 +2,21 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from kina_smt import Dim
 from kina_syntax import ast
-from kina_types.checker import calls, conversion, expressions, facts, integers, nodes, shapes
+from kina_types.checker import (
+    calls,
+    closures,
+    conversion,
+    expressions,
+    facts,
+    integers,
+    nodes,
+    shapes,
+    type_forms,
+)
 from kina_types.checker.builtins import lookup
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import RefusedError, Scope
@@ -108,6 +120,9 @@ def _experts(scope: Scope, experts: Operand, row: TensorType, groups: Dim) -> tu
     expert = inner.emit(ops.Size(Dim.var(index)), (), TensorType(Index(groups), ()), "e")
     inner.body.measured[expert] = Dim.var(index)
     rows = Value("rows", TensorType(row.element, (Dim.var(count), *row.shape)))
+    if isinstance(closure := experts.term, Closure) and (name := closures.row_count(scope, closure)):
+        names = type_forms.with_run_time(scope.seeing(closure.names.items()), {name: count}).names
+        experts = experts.holding(replace(closure, names=dict(names)))
     term = calls.apply(
         inner, experts, calls.Arguments([experts.holding(expert), experts.holding(rows)]), None
     )
