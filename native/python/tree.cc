@@ -70,6 +70,7 @@ bool Tree::gather(nb::handle value, Flattening& flat) const {
 
 bool Tree::gather_arrays(nb::handle value, Flattening& flat) const {
   const nb::object arrays = codec_.attr("split")(value);
+  if (nb::isinstance<nb::str>(arrays)) return refuse(text_of(arrays), flat);
   for (size_t leaf = first_leaf_; leaf < end_leaf_; ++leaf) flat.leaves[leaf] = arrays[leaf - first_leaf_];
   return true;
 }

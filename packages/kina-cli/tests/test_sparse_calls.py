@@ -91,6 +91,50 @@ def test_calls(backend):
     assert module.propagate(sp.eye_array(2, format="csr"), np.eye(2)).dtype == np.float64
 
 
+def test_optimisers_keep_a_sparse_weight_sparse():
+    module = kina.loads(
+        """import std.optim { AdamW, adamw, adamw_init }
+    struct Layer[N] { w: f32[N, N] is csr, b: f32[N] }
+    fn start[P: Tree](p: P) { adamw_init(p) }
+    fn step[P: Tree](p: P, g: P, state: AdamW[P]) { adamw(p, g, state, lr = 0.5, weight_decay = 0.0) }
+    fn train[N](p: Layer[N]) -> Layer[N] {
+      var q = p
+      var state = start(p)
+      for i in 0..2 {
+        let next = step(q, grad(fn(q) { sum(q.w @ q.b) })(p), state)
+        q = next.0
+        state = next.1
+      }
+      q
+    }""",
+        backend="interpreter",
+    )
+    w = random(5, 5)
+    p = {"w": sp.csr_array(w), "b": np.ones(5, np.float32)}
+    # With one gradient throughout, each step of Adam is its rate.
+    np.testing.assert_allclose(module.train(p)["w"].toarray(), w - (w != 0), atol=1e-5)
+    state = module.start(p)
+    assert state["exp_avg"]["w"].nnz == 0
+    moved, state = module.step(p, p, state)
+    assert moved["w"].nnz == state["exp_avg"]["w"].nnz == np.count_nonzero(w)
+    np.testing.assert_allclose(moved["w"].toarray(), w - 0.5 * (w != 0), atol=1e-5)
+
+
+def test_a_tree_takes_sparse_and_dense_tensors_in_any_order():
+    twice = kina.loads("fn twice[P: Tree](p: P) -> P { 2 * p }", backend="interpreter").twice
+    a = np.float32([[0, 2], [3, 0]])
+    for given, kind in ((sp.coo_array(a), sp.csr_array), (a, np.ndarray), (sp.csr_array(a), sp.csr_array)):
+        found = twice(given)
+        assert isinstance(found, kind)
+        np.testing.assert_array_equal(sp.csr_array(found).toarray(), 2 * a)
+
+
+def test_a_program_prints_only_the_entries(capsys):
+    module = kina.loads('fn f[N](a: f32[N, N] is csr) { print("a is", a, 1) }', backend="interpreter")
+    module.f(sp.csr_array(np.float32([[0, 2], [3, 0]])))
+    assert capsys.readouterr().out == "a is [2.0, 3.0] at ([0, 1], [1, 0]) 1\n"
+
+
 class Tensor(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_void_p),

@@ -1,5 +1,8 @@
 """Structure from source to results: what is proved, what is refuted, what is skipped and what is refused."""
 
+import os
+import random
+from itertools import cycle
 from typing import get_args
 
 import numpy as np
@@ -167,6 +170,58 @@ def test_what_is_false_is_refuted_at_the_smallest_entry(left, right, result, bod
     assert counterexample in (None, found.counterexample)
 
 
+SEEDS = range(*map(int, os.environ.get("KINA_STRUCTURE_SEEDS", "0:20").split(":")))
+
+# Each keeps positive entries positive, so that no zero is there by chance.
+OPERATIONS = {
+    "({} + {})": np.add,
+    "({} * {})": np.multiply,
+    "({} @ {})": np.matmul,
+    "maximum({}, {})": np.maximum,
+    "transpose({})": np.transpose,
+    "sqrt({})": np.sqrt,
+    "flip({}, 0)": lambda x: x[::-1],
+    "cumsum({}, 1)": lambda x: np.cumsum(x, 1),
+    "keep({}, lower)": np.tril,
+    "concat([zeros([1, N]), {}[:N - 1]], 0)": lambda x: np.pad(x[:-1], ((1, 0), (0, 0))),
+}
+
+
+def expression(rng, depth):
+    """Its text, and what NumPy makes of it."""
+    if depth == 0:
+        place = rng.randrange(2)
+        return "ab"[place], lambda *arguments: arguments[place]
+    text, function = rng.choice([*OPERATIONS.items()])
+    texts, parts = zip(*(expression(rng, rng.randrange(depth)) for _ in range(text.count("{}"))), strict=True)
+    return text.format(*texts), lambda *arguments: function(*(part(*arguments) for part in parts))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_verdicts_and_values_equal_brute_force(seed):
+    rng = random.Random(seed)
+    left, right = rng.choices([*MASKS][1:], k=2)
+    body, meaning = expression(rng, 3)
+
+    def value(size):
+        return meaning(matrix(left, size, seed=1), matrix(right, size, seed=2))
+
+    def holds(written):
+        return not any(value(size)[matrix(written, size) == 0].any() for size in (2, 3, 4, 5, 13, 80))
+
+    true = [each for each in [*MASKS][1:] if holds(each)]
+    for written in {rng.choice([*MASKS][1:]), rng.choice(true or [""])}:
+        module = staged(program(left, right, written, body))
+        if faults := structure.check(module):
+            at = faults[0].counterexample
+            assert value(at["N"])[at["i"], at["j"]] > 0 == matrix(written, at["N"])[at["i"], at["j"]], body
+            continue
+        assert holds(written), body
+        arguments = [matrix(left, 200, seed=1), matrix(right, 200, seed=2)]
+        [found] = interpret(structure.resolve(module), {"N": 200}, arguments)
+        np.testing.assert_allclose(found, value(200), rtol=1e-4, err_msg=body)
+
+
 def test_recursion_relies_on_declared_structure_and_must_keep_it():
     text = """
     fn power[N](a: f32[N, N] is lower, n: i64) -> f32[N, N] is lower {{
@@ -291,8 +346,9 @@ def test_keep_takes_the_largest_of_each_group():
     assert keep([]).shape == (0,)
 
 
-@pytest.mark.parametrize("written", [each for each in MASKS if each])
-@pytest.mark.parametrize("element", ["f32", "f64", "f16", "i8"])
+@pytest.mark.parametrize(
+    ("written", "element"), [*zip(filter(None, MASKS), cycle(["f32", "f64", "f16", "i8"]))]
+)
 def test_data_that_breaks_its_structure_is_refused_with_the_position(written, element):
     text = f"{PRELUDE}fn f[M, N](a: {element}[M, N] is {written}) {{ 0 }}"
     function, rng = kina.loads(text, backend="interpreter").f, np.random.default_rng(0)

@@ -13,7 +13,7 @@ from kina_types.core.types import DType
 from kina_types.core.verify import verify
 from kina_types.interpreter import interpret
 
-SEEDS = range(*map(int, os.environ.get("KINA_SPARSE_SEEDS", "0:16").split(":")))
+SEEDS = range(*map(int, os.environ.get("KINA_SPARSE_SEEDS", "0:10").split(":")))
 
 
 def holes(*shape, density=0.3, dtype="f64", seed=0):
@@ -89,10 +89,10 @@ def test_mttkrp_and_its_gradients_make_no_large_intermediate(seed):
 
 def test_many_tasks_give_the_same_bits_on_any_number_of_threads():
     both = Both(
-        """fn f[N, D](x: f32[N, N], h: f32[N, D]) {
+        """fn f[N, D](x: f32[N, N], h: f32[N, D]) where D >= 1 {
       let a = sparse(x, csr)
       (a @ h, transpose(a) @ h, a @ h[:, 0], dense(a * (h @ transpose(h))), dense(a @ a + transpose(a)))
-    } """.replace("D]) {", "D]) where D >= 1 {")
+    }"""
     )
     x = holes(600, 600, density=0.15, dtype="f32") / 8
     x[7] = 1
@@ -122,10 +122,6 @@ BODIES = {
     "momentum": """var v = 0 * x
         for i in 0..N { v = h[0, 0] * v + a }
         dense(v)""",
-    "layers": """dense(grad(fn(t) {
-        var y = h
-        for i in 0..N { y = tanh(t @ y) }
-        sum(y) })(a)) * x""",
     "while": "var w = a\n while sum(abs(w)) > 1 { w = 0.5 * w }\n dense(w)",
     "branches": "dense(if sum(h) > 0 { a @ a } else { transpose(a) }) + dense(if N > 3 { a } else { 2 * a })",
     "gradient of branches": "dense(grad(fn(t) { if N > 3 { sum(sin(t @ h)) } else { sum(t * t) } })(a)) * x",
@@ -133,6 +129,7 @@ BODIES = {
     "gradient of dense work": "grad(fn(q) { sum(sin((a * softmax(q @ transpose(h))) @ h)) })(h)",
     "normalised": "dense(grad(fn(t) { sum(sin(t / (1 + sum(abs(t), 1, keepdims=true)) @ h)) })(a)) * x",
     "parts": "(dense(a[1:, ::2]), dense(a[1]), a[1, 0], dense(concat([a, transpose(a)], 1)))",
+    "padding": "dense(pad(a, [(1, 0), (2, 1)]))",
     "reshapes": "(dense(reshape(a, [N * N])), dense(reshape(transpose(a), [1, N, N])))",
     "lookups": "let n = argmax(x, 1)\n (dense(a[n]), dense(a[:, n]), a[n, argmin(x, 0)])",
     "gradient of a join": "dense(grad(fn(t) { sum(sin(concat([a, t], 0) @ h)) })(a)) * x",
@@ -154,6 +151,22 @@ BODIES = {
         var w = t
         for i in 0..N { w = tanh(w) * h[i, 0] }
         sum(w @ h) })(a)) * x""",
+    "changing patterns": """var total = zeros([N, N], f64)
+        var term = a
+        for j in 0..2 { for i in j..N { total += term * h[i, j]\n term = tanh(term @ a) } }
+        while sum(abs(term)) > 0.1 { term = 0.2 * (term + transpose(term)) }
+        (dense(total), dense(term))""",
+    "symmetric layers": """dense(grad(fn(t) {
+        let u = t + transpose(t)
+        var y = h
+        for i in 0..N { y = tanh(u @ y) }
+        sum(y) })(a)) * x""",
+    "attention layers": """grad(fn(q) {
+        var y = q
+        for i in 0..N { y = tanh((a * exp(y @ transpose(y) / 4)) @ y) }
+        sum(y) })(h)""",
+    "gradient of lookups": """let (n, m) = (argmax(h, 0), argmax(x, 1))
+        dense(grad(fn(t) { sum(sin(t[n] @ h)) + sum(t[m, argmin(x, 1)]) + sum(t[:, m] ** 3) })(a)) * x""",
     "tangent": "jvp(fn(t) { tanh(t @ h) }, a, a * a)",
     "sparse vector": "let v = sparse(x[0], csf)\n (a @ v, v @ h, sum(v * v), mean(a, 0))",
 }

@@ -42,6 +42,11 @@ def largest(module):
     return max(sizes, default=0)
 
 
+def through_layers(matrix):
+    layers = "var y = h\n for i in 0..D { y = tanh(u @ y) }\n sum(y)"
+    return f"grad(fn(t) {{ let u = {matrix}\n {layers} }})(a)"
+
+
 KEEP_THE_PATTERN = [
     "a * (h @ transpose(h))",
     "a - 0.1 * same",
@@ -67,8 +72,9 @@ KEEP_THE_PATTERN = [
     "grad(fn(t) { sum(sin(t[1:, :] @ h)) + sum(sin(concat([t, b], 0) @ h)) })(a)",
     "grad(fn(t) { sum(tanh(t[:, :, None] * h[None, :, :])) })(a)",
     "grad(fn(t) { var y = h\n for i in 0..D { y = tanh(t @ y) }\n sum(y) })(a)",
-    "grad(fn(t) { let u = transpose(t)\n var y = h\n for i in 0..D { y = tanh(u @ y) }\n sum(y) })(a)",
-    "grad(fn(t) { let u = t / sum(t, 1)[:, None]\n var y = h\n for i in 0..D { y = u @ y }\n sum(y) })(a)",
+    *map(through_layers, ["transpose(t)", "t / sum(t, 1)[:, None]", "t + transpose(t)"]),
+    "grad(fn(t) { sum(deep(t + transpose(t), h, n)) })(a)",
+    "grad(fn(t) { sum(sin(t[argmax(h, 0)] @ h)) })(a)",
     "grad(fn(t) { if n > 0 { sum(sin(t @ h)) } else { sum(t) } })(a)",
     "grad(fn(t) { sum(deep(t, h, n)) })(a)",
     "grad(fn(t) { sum(checkpoint(fn() { tanh(t @ h) })()) })(a)",
@@ -92,6 +98,9 @@ def test_the_pattern_is_kept_and_nothing_is_square(body):
         "grad(fn(q) { let u = a * (q @ transpose(h))\n var y = h\n for i in 0..D {y = u @ y}\n sum(y) })(h)",
         "grad(fn(u) { sum(sin((u[:, None] * (a + b)) @ c @ h)) })(v)",
         "grad(fn(q) { sum(deep(a, q, n)) })(h)",
+        "grad(fn(q) { var y = q\n for i in 0..D { y = (a * exp(y @ transpose(y))) @ y }\n sum(y) })(h)",
+        "var w = a\n let s = h @ transpose(h)\n for i in 0..D { w = relu(w @ b * s) }\n w @ h",
+        "pad(a, [(1, 1), (0, 2)]) * 2",
         "vmap(fn(u) { sum(sin(a @ u)) })(transpose(h))",
         "jvp(fn(q) { (a * (q @ transpose(q))) @ q }, h, h)",
     ],
@@ -110,6 +119,8 @@ def test_dense_results_take_nothing_square(body):
         ("a + b", "csr"),
         ("a + c", "dcsr"),
         ("transpose(a) @ a", "csr"),
+        ("zeros_like(a)", "csc"),
+        ("var w = a\n while sum(w) < 9 { w += w @ b }\n w", "csr"),
         ("sparse(a, bsr(2, 2))", "bsr(2, 2)"),
     ],
 )
@@ -137,7 +148,10 @@ def test_the_format_of_a_new_pattern(body, format_):
         ("exp(a) * (h @ transpose(h))", "", "K5110", "exp(a)"),
         ("(exp(a) + (a + v)) * (h @ transpose(h))", "", "K5110", "exp(a)"),
         ("if n > 0 { a } else { dense(b) }", "", "K5160", "if n"),
-        ("var w = a\n for i in 0..D { w = w @ a }\n w", "", "K5150", "for i"),
+        ("var w = a\n for i in 0..D { w = dense(w) }\n w", "", "K5150", "for i"),
+        ("grad(fn(t) { var w = t\n for i in 0..D { w = w @ t }\n sum(w) })(a)", "", "K5150", "for i"),
+        (through_layers("t @ t"), "", "K5180", "for i"),
+        ("grad(fn(t) { var s = 0.0\n for i in 0..N { s += sum(t[i] @ h) }\n s })(a)", "", "K5180", "for i"),
     ],
 )
 def test_nothing_is_made_dense_or_converted_silently(body, result, code, place):
@@ -146,6 +160,10 @@ def test_nothing_is_made_dense_or_converted_silently(body, result, code, place):
     (fault,) = caught.value.diagnostics
     assert (fault.code, fault.line >= 8, bool(fault.help)) == (code, True, True)
     assert fault.span.source.text[fault.span.start :].startswith(place)
+
+
+def test_a_derivative_that_would_be_dense_may_be_asked_for():
+    assert largest(lowered(through_layers("dense(t @ t)")).module) == 10**12
 
 
 def test_loops_are_printed_but_never_read():

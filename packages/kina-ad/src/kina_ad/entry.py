@@ -20,6 +20,7 @@ from kina_ad.specialisation import Specialisation, Staged, static_dimensions
 from kina_ad.unrolling import with_unrolling
 from kina_ad.values import Environment, Outcome, Static, fresh, leaves, tensors
 from kina_smt import Dim, TooComplexError
+from kina_syntax.collector import uncollected
 from kina_types.core.display import show
 from kina_types.core.ir import Block, Function, Generic, Kind, Module, Value
 from kina_types.core.kinds import has_kind
@@ -29,6 +30,7 @@ from kina_types.core.types import Argument, TupleType
 T = TypeVar("T")
 
 
+@uncollected()
 def stage(module: Module, name: str, specialisation: Specialisation | None = None) -> Staged:
     """The flat program for one function of a well-typed module. Raises `StageError` if there is none."""
     function = next((function for function in module.functions if function.name == name), None)
@@ -54,7 +56,7 @@ def _stage(
     generics = _open_generics(public, substitution)
     facts = tuple(map(substitution.fact, function.facts))
     context = Context(Region(Names(generic.name for generic in generics), facts), function.mesh)
-    evaluator = Evaluator(module, function.name, context, unrolled, specialisation.capabilities)
+    evaluator = Evaluator(module, function.name, context, unrolled, specialisation)
     signature = context.rename(signature_of(function), substitution)
 
     defaults = dict(function.defaults)
@@ -71,7 +73,9 @@ def _stage(
         raise errors.bad_entry(function.name, "it takes or returns a function", help)
 
     def body() -> Computation[Outcome]:
-        values: dict[Value, Static] = dict(zip(given, arguments, strict=True))
+        values: dict[Value, Static] = {}
+        for parameter, argument in zip(given, arguments, strict=True):
+            values[parameter] = yield from context.declarations.store(argument, specialisation.formats)
         environment = Environment(function, values, substitution, function.facts, None)
         yield from evaluator.assume(environment)
         for parameter in function.body.parameters:

@@ -208,7 +208,10 @@ class Evaluator:
                 return (yield from self._part(op, operands, statement, substitution, span))
             case ops.Leafwise(function):
                 tree = substitution.type(statement.results[0].type)
-                return Outcome([(yield from leafwise(function, operands, tree, span))])
+                made = yield from leafwise(function, operands, tree, span)
+                if function is None:
+                    made = yield from context.declarations.store_like(made, operands[0])
+                return Outcome([made])
             case ops.NewCell():
                 return Outcome(self._cells(statement.results, operands, substitution))
             case ops.Load():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -12,7 +12,7 @@ from kina_ad.values import Static, leaves
 from kina_syntax import Span
 from kina_types.core import ops
 from kina_types.core.ir import Value
-from kina_types.core.refinements import Layout, Structure
+from kina_types.core.refinements import Format, Layout, Structure
 from kina_types.core.types import TensorType
 
 # An annotation that is not `given`, and the tensor whose pattern it names.
@@ -56,6 +56,29 @@ class Declarations:
         for place, part in enumerate(whole):
             if not path or path[0] in (None, place):
                 parts[place] = yield from self.annotate(part, path[1:], op, pattern, span)
+        return tuple(parts)
+
+    def store(self, whole: Static, formats: Mapping[str, Format]) -> Computation[Static]:
+        """Assumes of a parameter's tensors the formats that its caller has, and its type does not say."""
+        stored = {path: ops.Stored(format_, given=True) for path, format_ in formats.items()}
+        return self._stored(whole, whole, lambda model: stored.get(model.name))
+
+    def store_like(self, zeros: Static, model: Static) -> Computation[Static]:
+        """`zeros_like` of a tree is sparse where that is."""
+        return self._stored(
+            zeros, model, lambda x: next((op for op in self._of(x) if isinstance(op, ops.Stored)), None)
+        )
+
+    def _stored(
+        self, whole: Static, model: Static, storage: Callable[[Value], ops.Stored | None]
+    ) -> Computation[Static]:
+        if isinstance(whole, Value) and isinstance(model, Value) and (op := storage(model)):
+            return (yield from self._leaf(whole, op, None, None))
+        if not isinstance(whole, tuple) or not isinstance(model, tuple):
+            return whole
+        parts = []
+        for part, its in zip(whole, model, strict=True):
+            parts.append((yield from self._stored(part, its, storage)))
         return tuple(parts)
 
     def settle(self, whole: Static, span: Span | None) -> Computation[Static]:

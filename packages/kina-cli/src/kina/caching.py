@@ -59,6 +59,7 @@ def specialisation_key(specialisation: Specialisation, given: Collection[str]) -
             sorted(specialisation.omitted),
             sorted(given),
             str(specialisation.indices),
+            {path: repr(format_) for path, format_ in specialisation.formats.items()},
         ]
     )
 

@@ -171,9 +171,9 @@ class _Reader:
             self.elements.setdefault(declared.element.name, DType(element))
 
     def _sparse_leaves(self, value: Any, path: str, depth: int = 0) -> None:
-        """No type says how those of a Tree or Type are stored, so they stay as they come."""
+        """No type says which tensors of a Tree or Type are sparse."""
         if is_sparse(value):
-            self.formats[path] = _format(value)
+            self.formats[path] = _usual_format(value.ndim)
             self.wide_indices |= has_wide_indices(value)
         elif depth < _MAX_NESTING and not (isinstance(value, list) and _holds_numbers(value, depth)):
             for key, part in (members(value) or {}).items():
@@ -290,18 +290,11 @@ def _holds_numbers(value: object, depth: int) -> bool:
     return isinstance(value, int | float)
 
 
-def _format(matrix: Any) -> Format:
-    """Std's format of the same name as SciPy's, or else `csr`."""
-    if matrix.format == "coo" or matrix.ndim != 2:
-        return Format("coo", tuple(Level("singleton" if n else "compressed", n) for n in range(matrix.ndim)))
-    if matrix.format == "bsr":
-        r, c = matrix.blocksize
-        outer = Level("dense", 0, "outer", r), Level("compressed", 1, "outer", c)
-        return Format(
-            f"bsr({r}, {c})", (*outer, Level("dense", 0, "inner", r), Level("dense", 1, "inner", c))
-        )
-    name, first = ("csc", 1) if matrix.format == "csc" else ("csr", 0)
-    return Format(name, (Level("dense", first), Level("compressed", 1 - first)))
+def _usual_format(rank: int) -> Format:
+    """Any SciPy array does for any format, so to follow the argument would depend on earlier calls."""
+    if rank == 2:
+        return Format("csr", (Level("dense", 0), Level("compressed", 1)))
+    return Format("coo", tuple(Level("singleton" if axis else "compressed", axis) for axis in range(rank)))
 
 
 def _divides_by_zero(formula: Dim, values: Mapping[str, int]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kina_runtime.elements import ELEMENTS, Array, element_of
-from kina_runtime.errors import ArgumentError, RunError
+from kina_runtime.errors import RunError
 from kina_runtime.signature import Sparse, Tensor
 from kina_runtime.sparse import scipy_arrays
 from kina_runtime.sparse.levels import NARROW, pack, unpack
@@ -24,8 +24,11 @@ class Codec:
         self._format = scipy_arrays.format_of(tree.levels, self._rank)
         self._block = tuple(level.block for level in tree.levels[:2]) if self._format == "bsr" else (1, 1)
 
-    def split(self, value: Any) -> list[Array]:
-        """The arrays keep their own element types. If the format matches they are shared and unchecked."""
+    def split(self, value: Any) -> list[Array] | str:
+        """The arrays, or else what came instead, since a dispatcher may have another function to try.
+
+        They keep their own element types. If the format matches they are shared and unchecked.
+        """
         try:
             if not is_sparse(value):
                 raise Unfit(_not_sparse(value))
@@ -38,7 +41,7 @@ class Codec:
                 return scipy_arrays.arrays_of(value)
             return pack(self._levels, scipy_arrays.entries_of(value))
         except Unfit as unfit:
-            raise ArgumentError(f"{self._expectation}, got {unfit}") from None
+            return str(unfit)
         except MemoryError as error:
             raise RunError("K7210", f"{self._expectation}, which there is no memory for: {error}") from None
 

@@ -145,6 +145,16 @@ def _sorting(emitter: Emitter, keys: Value, buckets: Dim) -> Value:
     return emitter.emit(op, (), tensor(counted))
 
 
+def by_key(emitter: Emitter, keys: Value, buckets: Dim) -> tuple[Value, Value]:
+    """The permutation that sorts keys, and where each key begins in it."""
+
+    def make() -> tuple[Value, Value]:
+        order, (count,) = _sorting(emitter, emitter.cast(keys, DType.I64), buckets), tensor(keys).dims
+        return order, emitter.starts(buckets, count, lambda nest, n: nest.index(keys, nest.index(order, n)))
+
+    return emitter.once(("by key", keys, buckets), make)
+
+
 def assemble(emitter: Emitter, entries: Entries, format_: Format) -> tuple[Pattern, tuple[Value, ...]]:
     """The least pattern that holds the entries, and each payload by position, with zeros between."""
     levels = format_.levels

@@ -41,6 +41,7 @@ class Emitter:
         self.statements: list[Statement] = []
         # These only compute, so one that nothing uses can go even though it binds a dimension.
         self.generated: set[Statement] = set()
+        self.reads: dict[Statement, set[tuple[Value, bool]]] = {}
         # What has been computed in the open blocks, and need not be again.
         self.known: ChainMap[Hashable, Any] = ChainMap()
         self._numbers = itertools.count()
@@ -148,6 +149,8 @@ class Nest:
 
     def __init__(self, emitter: Emitter) -> None:
         self.emitter = emitter
+        # The program's dense values that it reads, and whether that is only at scattered entries.
+        self.reads: set[tuple[Value, bool]] = set()
         self._operands: dict[Value, Buffer] = {}
         self._results: list[TensorType] = []
         self._scratch: list[TensorType] = []
@@ -156,7 +159,9 @@ class Nest:
 
     def finish(self) -> tuple[Value, ...]:
         op = ops.Loops(tuple(self._steps), tuple(self._scratch))
-        return self.emitter.statement(op, list(self._operands), self._results)
+        results = self.emitter.statement(op, list(self._operands), self._results)
+        self.emitter.reads[self.emitter.statements[-1]] = self.reads
+        return results
 
     # Buffers.
 

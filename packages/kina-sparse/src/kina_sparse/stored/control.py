@@ -5,22 +5,28 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import partial, reduce
 from typing import TypeAlias
 
 from kina_smt import Dim
+from kina_sparse.errors import SparseError
 from kina_sparse.stored import faults
 from kina_sparse.stored.building import Emitter, tensor, vector
-from kina_sparse.stored.demand import Demand, demands
+from kina_sparse.stored.demand import Demand, demands, refuse_dense_derivatives
 from kina_sparse.stored.inference import Inference
 from kina_sparse.stored.knowledge import Fill
+from kina_sparse.stored.merging import merged
 from kina_sparse.stored.patterns import Pattern, Sparse, declare
+from kina_sparse.stored.rearranging import along_added, takes_entries_whole
+from kina_sparse.stored.recursion import as_call
 from kina_sparse.stored.sweeping import sweep
-from kina_syntax import Span
 from kina_types.core import ops
 from kina_types.core.ir import Block, Function, Generic, Statement, Value
 from kina_types.core.refinements import Format
 from kina_types.core.types import DType, TensorType
 from kina_types.core.walk import blocks_of, nested, used_values
+
+_LAZY = (ops.Map, ops.Broadcast, ops.Transpose, ops.Reshape, ops.Contract)
 
 
 class Plain(Enum):
@@ -72,7 +78,8 @@ class Program:
         patterns = {x: owners.setdefault(sparse.pattern, x) for x, sparse in first.known.sparse.items()}
         more = {x: demand for x, demand in demands(body, models, patterns).items() if x not in patterns}
         passing = (each for each in nested(body) if blocks_of(each.op) or isinstance(each.op, ops.Call))
-        if not any(x in more and more[x].model in patterns for each in passing for x in each.results):
+        asked = (more[x] for each in passing for x in each.results if x in more)
+        if not any(all(demand.model in patterns for demand in each) for each in asked):
             return first
         self.versions = earlier
         return Lowering(self, function, {**first.wanted, **more}).run_body(signature)
@@ -94,7 +101,9 @@ class Program:
 class Lowering(Inference):
     """Of one function."""
 
-    def __init__(self, program: Program, function: Function, wanted: Mapping[Value, Demand]) -> None:
+    def __init__(
+        self, program: Program, function: Function, wanted: Mapping[Value, Sequence[Demand]]
+    ) -> None:
         super().__init__(Emitter(program.index))
         self.program, self.function = program, function
         self.wanted = wanted
@@ -149,10 +158,12 @@ class Lowering(Inference):
         function = self.function
         witnesses = (*function.body.witnesses, *found.values())
         body = Block(tuple(self.parameters), tuple(self.emitter.statements), tuple(results), witnesses)
+        body = sweep(body, self.emitter.generated)
+        refuse_dense_derivatives(function.body, body, self.known, self.emitter)
         return replace(
             function,
             generics=(*function.generics, *map(Generic, self.lengths)),
-            body=sweep(body, self.emitter.generated),
+            body=body,
             result_types=tuple(types),
             binds=(*function.binds, *found),
         )
@@ -164,7 +175,7 @@ class Lowering(Inference):
         places = {pattern: place for place, pattern in reversed(patterns.items())}
         held = [patterns[each] if isinstance(each, int) else each for each in version.results]
         found = [
-            self._either(span, old, value) if fixed is None else old
+            self._either(faults.mixed_branches(span), old, value) if fixed is None else old
             for old, value, fixed in zip(held, body.results, sampled, strict=True)
         ]
         settled = [places.get(each, each.format) if isinstance(each, Pattern) else each for each in found]
@@ -193,6 +204,8 @@ class Lowering(Inference):
             self.emitter.span = statement.span or self.emitter.span
             if isinstance(op, ops.Call):
                 self._call(statement, op)
+            elif isinstance(op, ops.Update) and (stack := self._stack(statement, op)):
+                self.known.sparse[statement.results[0]] = stack
             elif not blocks_of(op):
                 self.statement(statement)
             elif not self._concerns(statement):
@@ -213,9 +226,22 @@ class Lowering(Inference):
         )
 
     def _wanted(self, value: Value) -> Pattern | None:
-        demand = self.wanted.get(value)
-        sparse = demand and self.known.sparse.get(demand.model)
-        return sparse.pattern.transposed(demand.permutation) if sparse and demand else None
+        """The union of the patterns at which a value is sampled, if they are all made by now."""
+        asked, sparse, shape = self.wanted.get(value, ()), self.known.sparse, tensor(value).dims
+        if not asked or not all(demand.model in sparse for demand in asked):
+            return None
+        patterns = dict.fromkeys(demand.pattern(sparse[demand.model].pattern, shape) for demand in asked)
+        if len(patterns) > 1 and any(pattern.added for pattern in patterns):
+            return None
+        return reduce(partial(merged, self.emitter, unite=True), patterns)
+
+    def _stack(self, statement: Statement, op: ops.Update) -> Sparse | None:
+        """What a derivative keeps of each turn of a loop, if the backward loop only samples it."""
+        (base, part), pattern = statement.operands, self._wanted(statement.results[0])
+        if not pattern or not pattern.added or not takes_entries_whole(pattern, op, tensor(part).dims):
+            return None
+        operands = [self.on(base, pattern), self.on(part, pattern.resized(tensor(part).dims))]
+        return along_added(self.emitter, op, operands, pattern)
 
     def _held(self, value: Value) -> Held:
         if sparse := self.known.sparse.get(value):
@@ -268,15 +294,17 @@ class Lowering(Inference):
         while True:
             with self.emitter.block() as statements:
                 parameters = self._enter(op.body, held)
-                found = []
-                for like, old, value in zip(wanted, held, op.body.results, strict=True):
-                    if self._is_local(new := like or self._join(old, value)) or new is None:
-                        raise faults.changing_pattern(statement.span)
-                    found.append(new)
+                found = [
+                    like or self._either(faults.mixed_turns(statement.span), old, value)
+                    for like, old, value in zip(wanted, held, op.body.results, strict=True)
+                ]
                 if found == held:
                     results = self._give(op.body.results, held)
                     break
-            held = found
+            held = [each for each in found if not isinstance(each, Format)]
+            if len(held) < len(found):
+                self._turns(statement, op.body.results, found)
+                return
         op = replace(op, body=Block(parameters, tuple(statements), results))
         if isinstance(op, ops.While):
             with self.emitter.block() as statements:
@@ -286,6 +314,33 @@ class Lowering(Inference):
         results = tuple(map(self._bind, statement.results, held))
         self.emitter.statements.append(replace(statement, op=op, operands=operands, results=results))
 
+    def _turns(self, loop: Statement, results: Sequence[Value], held: Sequence[Held | Format]) -> None:
+        """Z-Turns: the loop makes a new pattern for each value that is held as a format."""
+        known, operands = self.known, list(loop.operands)
+        for place, (operand, how) in enumerate(zip(loop.operands, held, strict=True)):
+            if (
+                not isinstance(how, Plain)
+                and (end := known.definitions.get(results[place]))
+                and isinstance(end.op, ops.Update)
+            ):
+                raise faults.changing_derivative(loop.span)
+            if how is not Plain.DENSE and how is not Plain.ZERO and operand not in known.sparse:
+                operands[place] = replace(operand)
+                format_ = how if isinstance(how, Format) else how.format
+                known.sparse[operands[place]] = self.converted(operand, format_)
+        shapes = {sparse.pattern.shape for sparse in known.sparse.values()}
+
+        def is_repeated(statement: Statement) -> bool:
+            """As an argument, a value that is only sampled or is constant would be stored."""
+            result = statement.results[0]
+            is_lazy = isinstance(statement.op, _LAZY) and tensor(result).shape in shapes
+            return result not in known.sparse and (is_lazy or result in known.filled or result in known.fills)
+
+        name = f"{self.function.name}'loop{len(self.program.functions)}"
+        function, call = as_call(loop, operands, self.function, name, is_repeated)
+        self.program.functions[function.name] = function
+        self.run([call])
+
     def _branch(self, statement: Statement, op: ops.If) -> None:
         """Z-If: a first pass finds how each result is held. One with two patterns has a new one."""
         blocks, wanted = (op.then, op.otherwise), list(map(self._wanted, statement.results))
@@ -294,7 +349,9 @@ class Lowering(Inference):
             with self.emitter.block():
                 self._enter(block, ())
                 for place, value in enumerate(block.results):
-                    held[place] = wanted[place] or self._either(statement.span, held[place], value)
+                    held[place] = wanted[place] or self._either(
+                        faults.mixed_branches(statement.span), held[place], value
+                    )
         lowered = []
         for block in blocks:
             with self.emitter.block() as statements:
@@ -326,13 +383,13 @@ class Lowering(Inference):
                 results.append(self._bind(result, how))
         self.emitter.statements.append(replace(statement, results=tuple(results), binds=tuple(binds)))
 
-    def _either(self, span: Span | None, held: Held | Format, value: Value) -> Held | Format:
+    def _either(self, mixed: SparseError, held: Held | Format, value: Value) -> Held | Format:
         joined = None if isinstance(held, Format) else self._join(held, value)
         if joined is not None and not self._is_local(joined):
             return joined
         found = self._held(value)
         if Plain.DENSE in (held, found):
-            raise faults.mixed_branches(span)
+            raise mixed
         first = found if held is Plain.ZERO else held
         assert not isinstance(first, Plain)
         return first if isinstance(first, Format) else first.format
@@ -371,8 +428,18 @@ class Lowering(Inference):
             operands += arrays
             arguments += lengths
         wanted = [self._wanted(x) or self._if_unused(x, patterns) for x in statement.results]
-        sampled = tuple(patterns.index(like) if like and like in patterns else None for like in wanted)
+        sampled = tuple(
+            next(
+                (place for place, each in enumerate(patterns) if like and each and _covers(each, like)), None
+            )
+            for like in wanted
+        )
         version = self.program.version(op.function, tuple(signature), sampled)
         held = [patterns[each] or Plain.DENSE if isinstance(each, int) else each for each in version.results]
         call = ops.Call(version.name, tuple(arguments))
         self._receive(replace(statement, op=call, operands=tuple(operands)), held)
+
+
+def _covers(pattern: Pattern, part: Pattern) -> bool:
+    """A union is inside whatever holds both its halves."""
+    return part.inside(pattern) or (len(part.holds) > 1 and all(_covers(pattern, x) for x in part.holds))

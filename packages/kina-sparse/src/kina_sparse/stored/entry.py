@@ -13,6 +13,7 @@ from kina_syntax.stack import deep_stack
 from kina_types.core import ops
 from kina_types.core.ir import Function, Module, Value
 from kina_types.core.types import DType, TensorType
+from kina_types.core.walk import callees
 
 
 @deep_stack()
@@ -22,8 +23,12 @@ def lower_stored(module: Module, index: DType) -> Lowered:
     signature = _signature(entry, index)
     lowering = program.lowering(entry, signature, (None,) * len(entry.result_types))
     function, results = _finish(lowering, signature)
-    called = (version.function for version in program.versions.values() if version.function)
-    return Lowered(replace(module, functions=(function, *called)), _parameters(lowering, signature), results)
+    # A block that was lowered twice leaves versions that nothing calls.
+    versions = {version.name: version.function for version in program.versions.values()}
+    called = [function]
+    for caller in called:
+        called += filter(None, (versions.pop(name, None) for name in sorted(callees(caller.body))))
+    return Lowered(replace(module, functions=tuple(called)), _parameters(lowering, signature), results)
 
 
 def _signature(entry: Function, index: DType) -> Signature:

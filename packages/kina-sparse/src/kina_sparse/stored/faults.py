@@ -52,13 +52,27 @@ def other_pattern(span: Span | None) -> SparseError:
     return _error("K5140", "this is not known to have the pattern that its type names", span, why, help)
 
 
-def changing_pattern(span: Span | None) -> SparseError:
-    why = "a tensor that a loop changes has one pattern, made before the loop, or is dense throughout"
-    help = "start from one with every entry needed, such as `a + 0 * b`, or write a recursive function"
-    return _error("K5150", "the pattern of a sparse tensor changes here", span, why, help)
+def mixed_turns(span: Span | None) -> SparseError:
+    why = "a tensor that a loop changes is sparse throughout, or dense throughout"
+    help = "write `dense(x)` or `sparse(x, csr)`, where it starts or where it is assigned"
+    return _error("K5150", "a tensor changes between sparse and dense here", span, why, help)
 
 
 def mixed_branches(span: Span | None) -> SparseError:
     why = "one branch gives a sparse tensor, and another a dense one"
     help = "write `dense(x)` in the one, or `sparse(x, csr)` in the other"
     return _error("K5160", "the branches are stored differently", span, why, help)
+
+
+def dense_derivative(span: Span | None) -> SparseError:
+    why = "it is needed at entries that are not known before this runs"
+    help = (
+        f"take the gradient by the sparse tensor that this uses, and go on from there with `vjp`; or {_DENSE}"
+    )
+    return _error("K5180", "the derivative of this would be held dense", span, why, help)
+
+
+def changing_derivative(span: Span | None) -> SparseError:
+    why = "a derivative keeps a sparse tensor from each turn, and their patterns differ"
+    help = "start from a tensor with every entry needed, such as `a + 0 * b`, or write a recursive function"
+    return _error("K5150", "this loop cannot be differentiated", span, why, help)

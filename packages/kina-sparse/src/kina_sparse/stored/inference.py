@@ -13,7 +13,7 @@ from math import prod
 from kina_smt import Dim
 from kina_sparse.stored import contractions, faults, rearranging
 from kina_sparse.stored.accumulation import accumulate, plain, reduced, unstored
-from kina_sparse.stored.assembly import convert, no_entries, non_zeros, stored_as
+from kina_sparse.stored.assembly import convert, listed, no_entries, non_zeros, stored_as
 from kina_sparse.stored.building import Emitter, Nest, tensor
 from kina_sparse.stored.elementwise import annihilating, fill_of
 from kina_sparse.stored.knowledge import Contraction, Fill, Knowledge
@@ -55,7 +55,8 @@ class Inference:
         if sparse := self.known.sparse.get(value):
             return convert(self.emitter, sparse, format_)
         if self.known.is_zero(value):
-            return stored_as(self.emitter, no_entries(self.emitter, tensor(value)), format_)
+            nothing = stored_as(self.emitter, no_entries(self.emitter, tensor(value)), format_)
+            return replace(nothing, pattern=replace(nothing.pattern, empty=True))
         return stored_as(self.emitter, non_zeros(self.emitter, value), format_)
 
     def statement(self, statement: Statement) -> None:
@@ -75,6 +76,8 @@ class Inference:
                 self._map(statement, function)
             case _ if all(map(known.is_dense, operands)):
                 self._dense(statement)
+            case ops.Print():
+                self._print(statement, op)
             case ops.Contract():
                 self._contract(statement, op)
             case ops.Reduce():
@@ -144,6 +147,8 @@ class Inference:
         fits = model and (known.is_zero(operand) or (sparse and sparse.pattern.inside(model.pattern)))
         if model and fits and model.pattern.format == format_:
             return self.on(operand, replace(model.pattern, format=format_))
+        if known.is_zero(operand) and not named:
+            return self.converted(operand, format_)
         if not sparse or not (sparse.pattern.format == format_ or sparse.pattern.chosen):
             raise faults.other_format(statement.span, sparse.pattern.format if sparse else None, format_)
         if named:
@@ -248,6 +253,20 @@ class Inference:
         else:
             self.emitter.define(result, reduced(self.emitter, known, known.sparse[operand], op.axes, kind))
 
+    def _print(self, statement: Statement, op: ops.Print) -> None:
+        """Z-Print."""
+        self.known.refuse_filled(statement.operands)
+        pieces, shown = [op.pieces[0]], list[Value]()
+        for operand, after in zip(statement.operands, op.pieces[1:], strict=True):
+            if sparse := self.known.sparse.get(operand):
+                entries = listed(self.emitter, sparse.pattern, sparse.values)
+                shown += [*entries.payloads, *entries.coordinates]
+                pieces += [" at (", *[", "] * (len(entries.shape) - 1), f"){after}"]
+            else:
+                shown.append(operand)
+                pieces.append(after)
+        self.emitter.statements.append(replace(statement, op=ops.Print(tuple(pieces)), operands=tuple(shown)))
+
     def _count(self, operand: Value, op: ops.Reduce) -> Value:
         """Z-Count: the unstored elements along the axes all pass a test, or all fail it."""
         emitter, known, type_ = self.emitter, self.known, tensor(operand)
@@ -280,8 +299,8 @@ class Inference:
         if isinstance(op, ops.Update) and (updated := self._updated(statement, op)):
             known.sparse[statement.results[0]] = updated
             return
-        if isinstance(op, ops.Update) and operands[0] not in known.sparse:
-            # The derivative of a slice, which is fine if it is only sampled.
+        if isinstance(op, ops.Update | ops.Scatter) and operands[0] not in known.sparse:
+            # The derivative of a slice or a lookup, which is fine if it is only sampled.
             self._fill_in(statement)
             return
         if isinstance(op, _VIEWS) and operands[0] in known.filled and tensor(statement.results[0]).shape:
@@ -307,7 +326,8 @@ class Inference:
                 known.sparse[result] = rearranging.stretched(emitter, first, axes, shape)
             case ops.Slice():
                 known.sparse[result] = rearranging.sliced(emitter, first, op, shape)
-            case ops.Concat(axis) if len(parts) == len(operands):
+            case ops.Concat(axis) if all(x in known.sparse or known.is_zero(x) for x in operands):
+                parts = [known.sparse.get(x) or self.converted(x, first.pattern.format) for x in operands]
                 known.sparse[result] = rearranging.joined(emitter, parts, axis, shape)
             case ops.Pick() if len(parts) == len(operands):
                 pattern = reduce(partial(merged, emitter, unite=True), [part.pattern for part in parts])

@@ -26,7 +26,7 @@ class Pattern:
 
     `arrays` has each level's: none, `(pos, crd)` or `(crd,)`. The pattern is known to have no entry outside
     each of `within`, and every entry of each that it `holds`. It is `chosen` if no written format decided its
-    own, so that any other may be asked for.
+    own, so that any other may be asked for. One that is known to be `empty` is inside every other.
     """
 
     format: Format
@@ -35,6 +35,7 @@ class Pattern:
     within: tuple[Pattern, ...] = field(default=(), compare=False)
     holds: tuple[Pattern, ...] = field(default=(), compare=False)
     chosen: bool = field(default=False, compare=False)
+    empty: bool = field(default=False, compare=False)
     # How many of the last levels a broadcast added.
     added: int = field(default=0, compare=False)
     # The extents of the last levels that are dense, which no array fixes.
@@ -78,7 +79,8 @@ class Pattern:
         return [level.axis for level in self.levels[self.depth :]]
 
     def inside(self, other: Pattern) -> bool:
-        return not self._relatives(lambda x: x.within).isdisjoint(other._relatives(lambda x: x.holds))
+        outer = self._relatives(lambda x: x.within)
+        return self.empty or not outer.isdisjoint(other._relatives(lambda x: x.holds))
 
     def _relatives(self, of: Callable[[Pattern], Sequence[Pattern]]) -> set[Pattern]:
         found, pending = set[Pattern](), [self]

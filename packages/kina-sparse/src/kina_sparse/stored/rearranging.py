@@ -33,13 +33,15 @@ def _renumbered(
     return Entries(tuple(shape), columns, entries.payloads, tuple(order))
 
 
+def uncut_axes(op: ops.Slice | ops.Update, old: Sequence[Dim], new: Sequence[Dim]) -> list[int]:
+    """Those that a slice between two shapes takes whole."""
+    cuts = enumerate(zip(op.starts, op.steps, strict=True))
+    return [axis for axis, cut in cuts if cut == (Dim.of(0), Dim.of(1)) and old[axis] == new[axis]]
+
+
 def takes_entries_whole(pattern: Pattern, op: ops.Slice | ops.Update, shape: Sequence[Dim]) -> bool:
     """Whether a slice between the pattern's shape and another cuts only axes that a broadcast added."""
-    whole = (Dim.of(0), Dim.of(1))
-    return all(
-        axis in pattern.added_axes or (cut == whole and shape[axis] == pattern.shape[axis])
-        for axis, cut in enumerate(zip(op.starts, op.steps, strict=True))
-    )
+    return len({*pattern.added_axes, *uncut_axes(op, pattern.shape, shape)}) == len(shape)
 
 
 def along_added(

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from kina_smt import Dim
 from kina_sparse.stored import faults
-from kina_sparse.stored.assembly import convert, moved
+from kina_sparse.stored.assembly import by_key, convert, moved
 from kina_sparse.stored.building import Emitter, Nest, tensor
 from kina_sparse.stored.knowledge import Knowledge
 from kina_sparse.stored.patterns import Cursor, Pattern, Sparse, at_entries, by_rows, locate
@@ -134,6 +134,7 @@ class Sampler:
 
     def _read(self, value: Value, point: Point) -> Expr:
         self.known.refuse_filled([value])
+        self.nest.reads.add((value, self._is_scattered(point)))
         if not point:
             return self.nest.read(value, None)
         # One transposed copy costs less than a strided read for every entry.
@@ -163,10 +164,12 @@ class Sampler:
                 return self.element(
                     operands[0], tuple(term(0) if n.constant == 1 else next(real) for n in old)
                 )
-        large = len(self._scattered.intersection(nests.nodes(point))) > 1
-        return (
-            self._computed(statement, point) if large or statement.results[0] in self.known.filled else None
-        )
+        if self._is_scattered(point) or statement.results[0] in self.known.filled:
+            return self._computed(statement, point)
+        return None
+
+    def _is_scattered(self, point: Point) -> bool:
+        return len(self._scattered.intersection(nests.nodes(point))) > 1
 
     def _computed(self, statement: Statement, point: Point) -> Expr | None:
         nest, type_, operands = self.nest, tensor(statement.results[0]), statement.operands
@@ -188,6 +191,10 @@ class Sampler:
                 return self._overlaid(self.element(operands[0], point), operands[1], inside, inner)
             case ops.Concat(axis):
                 return self._joined(operands, axis, point)
+            case ops.Scatter(axes, "add") if len(point) > 1 and (
+                added := self._added(operands[1], operands[2:], axes, point, type_.dims)
+            ):
+                return compute("add", self.element(operands[0], point), added)
             case ops.Scatter() if self.known.is_zero(operands[0]) and len(point) > 1:
                 raise faults.unsupported(statement, "this would need every entry of its shape in memory")
             case ops.Contract() as op:
@@ -215,6 +222,38 @@ class Sampler:
     def gathered(self, operands: Sequence[Value], axes: Sequence[int | None], point: Point) -> Expr:
         found = (self.element(indices, point) for indices in operands[1:])
         return self.element(operands[0], tuple(next(found) if n is None else point[n] for n in axes))
+
+    def _added(
+        self,
+        updates: Value,
+        indices: Sequence[Value],
+        axes: Sequence[int | None],
+        point: Point,
+        shape: Sequence[Dim],
+    ) -> Expr | None:
+        """What a scatter by vectors of indices adds at a point. The first index is sorted, to find them."""
+        nest, dtype = self.nest, tensor(updates).dtype
+        along = tuple(axis for axis in range(len(tensor(updates).dims)) if axis not in axes)
+        match self.known.definitions.get(keys := indices[0]):
+            case Statement(ops.Broadcast(kept), (vector,)) if kept == along:
+                keys = vector
+        if len(along) != 1 or len(tensor(keys).dims) != 1 or not self.known.is_dense(keys):
+            return None
+        first, *others = (axis for axis, follows in enumerate(axes) if follows is None)
+        order, starts = by_key(nest.emitter, keys, shape[first])
+        place = nest.local("p")
+        self._scattered.add(place)
+        at = {along[0]: nest.index(order, place)} | {
+            n: point[axis] for axis, n in enumerate(axes) if n is not None
+        }
+        inner = tuple(at[axis] for axis in sorted(at))
+        hits = [
+            compute("equal", cast(self.element(each, inner), DType.I64), point[axis])
+            for each, axis in zip(indices[1:], others, strict=True)
+        ]
+        body = compute("select", every(hits), cast(self.element(updates, inner), wide(dtype)), 0)
+        start, stop = (nest.index(starts, each) for each in (point[first], add(point[first], 1)))
+        return cast(Fold(body.dtype, "sum", place, start, stop, body), dtype)
 
     def _joined(self, parts: Sequence[Value], axis: int, point: Point) -> Expr:
         start, found = Dim.of(0), None
