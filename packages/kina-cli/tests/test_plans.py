@@ -179,7 +179,7 @@ def test_no_device_waits_for_another_inside_a_kernel():
       parallel i in 0..R { y[i] = x[i] / sum(x[i] * x[i]) }
       y
     }"""
-    assert planned("x: f32[R, C @ M.a]", "scaled(x)", facts=BOTH, before=before) == ["all_gather a"]
+    assert planned("x: f32[R, 4 @ M.a]", "scaled(x)", facts="4 % M.a == 0", before=before) == ["all_gather a"]
 
 
 def test_sizes_decide_between_moving_the_weight_and_moving_the_rows():

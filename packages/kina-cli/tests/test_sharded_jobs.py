@@ -138,11 +138,12 @@ def test_each_strategy_does_so_on_ranks(ranks, training, tmp_path):
     meshes = {strategy: each[ranks // 4] for strategy, each in MESHES.items()}
     # The ranks fork from a process that has checked and planned, and that shares the compiled code with them.
     script = f"""if True:
-        import kina
+        import functools, kina
         from kina_runtime.devices import mpi
+        load = functools.cache(kina.load)
         for strategy, mesh in {meshes}.items():
             backend = "jit" if (strategy, {ranks}) == ("two_axes", 4) else "interpreter"
-            train = getattr(kina.load({str(EXAMPLES / "parallel.kina")!r}, backend=backend), strategy)
+            train = getattr(load({str(EXAMPLES / "parallel.kina")!r}, backend=backend), strategy)
             arguments = dict(p=kina.read("p.safetensors"), batches={batches.tolist()}, rate={rate}, M=mesh)
             train.prepare(**arguments)
             def work(world):
