@@ -13,11 +13,21 @@ from cli_support import ROOT, python
 from triton_support import PROGRAMS, SEEDS
 
 _EMIT = """
-import contextlib, io, json, sys
+import contextlib, io, json, sys, triton
 from kina import gpu
 from kina.cli import main
+plain = triton.compiler.ASTSource
+
+def source(function, types, constants, aligned):
+    if sizes == "ones":  # A launch makes a constant of each size that is 1.
+        constants = constants | {name: 1 for name in types if types[name] == "i32"}
+    if sizes == "wide":
+        constants = constants | {"INDEX": triton.language.int64}
+    return plain(function, types | dict.fromkeys(constants, "constexpr"), constants, {} if sizes else aligned)
+
+triton.compiler.ASTSource = source
 for line in sys.stdin:
-    gpu._LARGE, *words = json.loads(line)
+    gpu._LARGE, sizes, *words = json.loads(line)
     with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(out):
         status = main(["emit", *words])
     print(json.dumps([status, out.getvalue()]), flush=True)
@@ -31,15 +41,15 @@ def ptx(tmp_path_factory):
     environment = {"TRITON_CACHE_DIR": str(tmp_path_factory.mktemp("triton")), "TRITON_INTERPRET": "0"}
     with python("-c", _EMIT, env=environment, stdin=subprocess.PIPE) as process:
 
-        def emit(size, *words):
-            print(json.dumps([size, *map(str, words)]), file=process.stdin, flush=True)
+        def emit(size, sizes, *words):
+            print(json.dumps([size, sizes, *map(str, words)]), file=process.stdin, flush=True)
             status, text = json.loads(process.stdout.readline())
             assert status == 0, text
             return text
 
-        def compiled(target, *words, size=16):
+        def compiled(target, *words, size=16, sizes=""):
             """Large tiles of f32 take seconds to compile."""
-            text, source = (emit(size, form, *words, "--target", target) for form in ("ptx", "triton"))
+            text, source = (emit(size, sizes, form, *words, "--target", target) for form in ("ptx", "triton"))
             launched = set(re.findall(r"launch\(device, (\w+), \[", source))
             assert set(re.findall(r"\.entry (\w+)", text)) == launched
             assert text.count(f".target {target}") >= len(launched)
@@ -81,6 +91,12 @@ def test_bf16_is_multiplied_on_tensor_cores(ptx, function, target, instruction):
 @pytest.mark.parametrize("words", ["product T=f16", "product T=f64", "attend_back T=bf16"])
 def test_other_element_types_compile(ptx, words, target):
     ptx(target, PROGRAMS, *words.split())
+
+
+@pytest.mark.parametrize("sizes", ["ones", "wide"])
+@pytest.mark.parametrize("function", ["rearrange", "attend", "long"])
+def test_sizes_of_one_and_of_64_bits_compile(ptx, function, sizes):
+    ptx("sm_80", PROGRAMS, function, sizes=sizes)
 
 
 def test_without_triton_there_is_source_but_no_ptx():

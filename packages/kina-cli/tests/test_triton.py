@@ -102,6 +102,11 @@ def test_attention_is_one_launch(device, sizes):
     assert device.launches == ["attention0"]
 
 
+def test_attention_with_rounded_weights(device):
+    assert_same("rounded", *[x[0] for x in heads(20, 20, ml_dtypes.bfloat16)], tolerance=2e-2)
+    assert device.launches == ["attention0"]
+
+
 def test_attention_skips_hidden_tiles(device):
     q, k, v = heads(40, 40)
     clean = load(PROGRAMS, backend="triton").attend(q, k, v)
@@ -192,6 +197,15 @@ def test_recursion_printing_and_failure(capsys):
     assert capsys.readouterr().out == "".join(f"at {n}\n" for n in (5, 16, 8, 4, 2, 1))
     with pytest.raises(kina.RunError, match="K7110: require failed: .n >= 1"):
         collatz(0)
+
+
+def test_devices_of_a_mesh_exchange_their_parts():
+    source = """fn main[M: Mesh(model), N, K](a: f32[N, K @ M.model], b: f32[K @ M.model, N]) -> (f32[N, N], f32)
+      where K % M.model == 0 { (a @ b, sum(a)) }"""
+    a, b = normal(3, 4), normal(4, 3)
+    product, total = kina.loads(source, backend="triton").main(a, b, M={"model": 2})
+    assert_close(product, a @ b)
+    assert_close(total, a.sum())
 
 
 def test_names_are_only_text():

@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterator, Sequence
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from kina.backends import Built, signature_of
 from kina.errors import CompileError, fault
 from kina.pipeline import Job
@@ -50,7 +52,9 @@ def print_line(pieces: Sequence[str], arrays: Sequence[Array]) -> None:
 def interpreted(job: Job, given: Collection[str]) -> Built:
     from kina_runtime.gpu.interpreted import InterpretedDevice
 
-    require_mode(job, interpreted=True)
+    triton = require_mode(job, interpreted=True)
+    if triton.__version__.startswith("3.6.") and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
+        raise job.refusal("K8210", "Triton 3.6's interpreter needs NumPy older than 2.4; upgrade Triton")
     device = InterpretedDevice(print_line)
     module = device.load(job.after("triton").text)
 

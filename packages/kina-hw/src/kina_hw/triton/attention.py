@@ -23,9 +23,13 @@ from kina_types.core.walk import with_blocks
 
 @dataclass(frozen=True, slots=True)
 class Softmaxed(ops.Contract):
-    """A contraction in which operand `side` stands for its softmax along the one summed axis."""
+    """A contraction in which operand `side` stands for its softmax along the one summed axis.
 
-    side: int = 0
+    If the program has those weights `rounded` to the other operand's type, no more of their bits are wanted.
+    """
+
+    side: int
+    rounded: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,5 +111,6 @@ def _online(member: Member, group: Group, graph: Graph) -> ir.Statement:
         logits = softmax_logits(weights, summed[0], graph)
         if logits and tensor(logits).dtype is DType.F32 and tensor(operand).dtype.is_float:
             operands = tuple(logits if n == side else each for n, each in enumerate(statement.operands))
-            return replace(statement, op=Softmaxed(op.left, op.right, op.result, side), operands=operands)
+            online = Softmaxed(op.left, op.right, op.result, side, tensor(operand).dtype is not DType.F32)
+            return replace(statement, op=online, operands=operands)
     return statement

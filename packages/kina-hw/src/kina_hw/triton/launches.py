@@ -68,7 +68,7 @@ class Copies:
 def launch(host: Host, step: Launch) -> None:
     step = host.prepared(step)
     kernel = step.kernel
-    softmax = next((each.op.side for each in step.folds if isinstance(each.op, Softmaxed)), None)
+    softmax = next((each.op for each in step.folds if isinstance(each.op, Softmaxed)), None)
     visible = next(filter(None, (host.module.visible.get(each.results[0]) for each in step.folds)), None)
     product = None if kernel.scan or kernel.serial else products.find_product(kernel, softmax, visible)
     if fold := _misplaced(kernel, product):

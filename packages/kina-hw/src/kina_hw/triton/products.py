@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from kina_hw.plan.expressions import Apply, Expr, Fold, Loop, Nest, Position, Read, nodes, outer_folds, volume
 from kina_hw.plan.steps import Kernel
 from kina_hw.triton import arithmetic
-from kina_hw.triton.attention import Visible
+from kina_hw.triton.attention import Softmaxed, Visible
 from kina_hw.triton.rows import accumulate, accumulator
 from kina_hw.triton.text import grouped
 from kina_hw.triton.writer import UNIT, Axis, Frame, Tiling, Writer
@@ -54,14 +54,13 @@ def _inner(root: Expr, terms: Nest) -> tuple[Fold, ...]:
     )
 
 
-def find_product(kernel: Kernel, softmax: int | None, visible: Visible | None) -> Product | None:
-    """`softmax` says which factor, if either, stands for its softmax."""
+def find_product(kernel: Kernel, softmax: Softmaxed | None, visible: Visible | None) -> Product | None:
     for fold in outer_folds(kernel.expressions):
         if not fold.dtype.is_float or fold.kind.startswith("arg"):
             continue
         shapes: list[tuple[Expr, Expr | None]] = [(fold.body, None)]
         if fold.tiled:
-            side = int(bool(_inner(fold.factors[1], fold.loops))) if softmax is None else softmax
+            side = int(bool(_inner(fold.factors[1], fold.loops))) if softmax is None else softmax.side
             shapes.insert(0, (fold.factors[side], fold.factors[1 - side]))
         for left, right in shapes:
             inner, online = _inner(left, fold.loops), fold.tiled and softmax is not None
@@ -137,7 +136,7 @@ def _range(out: Writer, product: Product, top: str) -> tuple[str, str]:
     return first, stop
 
 
-def write(out: Writer, kernel: Kernel, softmax: int | None, visible: Visible | None) -> Tiling:
+def write(out: Writer, kernel: Kernel, softmax: Softmaxed | None, visible: Visible | None) -> Tiling:
     product = find_product(kernel, softmax, visible)
     assert product
     counts = [volume(loops) for loops in (product.batches, product.rows, product.columns, product.fold.loops)]
@@ -153,7 +152,8 @@ def write(out: Writer, kernel: Kernel, softmax: int | None, visible: Visible | N
     else:
         column = out.axis("column", product.columns, "tile_n * BLOCK_N", "BLOCK_N")
         narrow = all(target.dtype in _HALVES for target in kernel.targets)
-        total = _multiply(out, product, row, column, span, 2 if narrow else 3)
+        pieces = 1 if softmax and softmax.rounded else 2 if narrow else 3
+        total = _multiply(out, product, row, column, span, pieces)
     Frame(out, (row, column), {product.fold: total}).store(kernel)
     folds = product.inner or (product.fold,)
     width = Dim.of(max(_sources(fold.factors)[0].dtype.bytes for fold in folds))

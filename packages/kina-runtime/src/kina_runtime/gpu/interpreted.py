@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -15,6 +16,9 @@ import numpy as np
 from kina_runtime.devices.collectives import serve
 from kina_runtime.elements import ELEMENTS, Array, element_of
 from kina_runtime.gpu.device import Buffer, Choice, Device, Shaped, triton_name
+
+# Triton's interpreter keeps its state in globals, and the devices of a mesh are threads.
+_TURN = threading.Lock()
 
 _LIBDEVICE: dict[str, Callable[..., Any]] = {
     "copysign": np.copysign,
@@ -78,7 +82,7 @@ class InterpretedDevice(Device):
     ) -> None:
         choice = choices[0]
         if 0 not in grid(choice):
-            with np.errstate(all="ignore"), catch_warnings(action="ignore", category=RuntimeWarning):
+            with _TURN, np.errstate(all="ignore"), catch_warnings(action="ignore"):
                 kernel[grid(choice)](*map(_argument, arguments), **choice)
 
     def collective(self, request: str, tensors: Sequence[Shaped]) -> None:
