@@ -88,7 +88,9 @@ def test_only_what_is_on_the_host_is_uploaded(traffic):
     assert traffic["put"] == [5, 5]
 
 
-@pytest.mark.parametrize("name", ["bool", "uint8", "int8", "int32", "int64", "float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize(
+    "name", ["bool", "uint8", "int8", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
+)
 @pytest.mark.parametrize("shape", [(), (0, 2), (1, 3), (2, 3)])
 def test_every_type_goes_there_and_back(name, shape):
     array = np.arange(int(np.prod(shape))).reshape(shape).astype(getattr(np, name, ml_dtypes.bfloat16))

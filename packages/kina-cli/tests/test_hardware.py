@@ -1,6 +1,7 @@
 """Capabilities: what is inferred, what each target refuses, and which side of `target has` is compiled."""
 
 import json
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -194,3 +195,13 @@ def test_kir_keeps_capabilities(check):
     assert {each["code"] for each in check(text, "--target", V4, name="m.kir")} == {"K6020"}
     for wrong in ("(needs tpu)", "(needs (mma U))", "(has gpu)"):
         assert not kina_types.check(text.replace("(needs gpu)", wrong), "m.kir").ok
+
+
+@pytest.mark.parametrize(
+    "order", list(permutations(["where N >= 1", "with Io", "requires gpu, mma(bf16), cpu"]))
+)
+def test_the_clauses_of_a_signature_come_in_any_order(order):
+    text = f"fn f[N](x: f32[N], g: fn() -> f32 requires gpu, gpu: f32) -> f32 {' '.join(order)} {{ x[0] }}"
+    (function,) = kina_types.check(text).module.functions
+    assert [each.name for each in function.effects] == ["Io"]
+    assert [each.op.capability.name for each in function.body.statements[:3]] == ["gpu", "mma", "cpu"]

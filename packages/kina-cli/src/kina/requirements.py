@@ -67,7 +67,8 @@ def outermost(module: Module) -> Iterator[Function]:
 
 
 def _reached(name: str, direct: dict[str, set[str]]) -> set[str]:
-    found, pending = set(), [name]
+    found: set[str] = set()
+    pending = [name]
     while pending:
         new = direct.get(pending.pop(), set()) - found
         found |= new
@@ -82,7 +83,7 @@ def _missing(function: Function, use: Use, target: Target) -> Diagnostic:
     error = use.diagnostic(
         _MISSING,
         f"{function.name} needs {capability}, which the target {target.name} lacks",
-        f"put this under `if target has {capability} {{ }} else {{ }}`, or choose another target",
+        f"make the call only under `if target has {capability}`, or choose another target",
     )
     where = f"the targets that have it are {', '.join(able)}" if able else "no target has it"
     return replace(error, title=f"{error.title}; {where}")

@@ -48,7 +48,15 @@ class Builder:
         return [*parts, (), ()]
 
     def bounded_contract(self, parts: Parts) -> Parts:
-        return [*parts[0], parts[1] if parts[1:] else ()]
+        return [*parts[0], ()]
+
+    def requires_then_facts(self, parts: Parts) -> Parts:
+        opening, requires, *facts, effects = parts
+        return self.requiring_contract([opening, requires, effects, facts])
+
+    def requiring_contract(self, parts: Parts) -> Parts:
+        (result, facts, effects), requires, *later, more_facts = parts
+        return [result, (*facts, *more_facts), later[0] if later else effects, requires]
 
     def unbounded(self, parts: Parts) -> Parts:
         return [self._optional(parts), (), ()]

@@ -210,12 +210,19 @@ def _join_effects(tokens: list[Token], at: int) -> None:
 
 
 def _join_capabilities(tokens: list[Token], at: int) -> None:
-    """Makes _ALSO of each comma from `at` that is between two of the form `name(...)`."""
+    """Makes _ALSO of each comma from `at` that is between two capabilities.
+
+    In a list of types or parameters, a bare name after the comma may instead be the next of those.
+    """
     at, comma = _after_newlines(tokens, at), None
-    while (_type_at(tokens, at), _type_at(tokens, at + 1)) == ("NAME", "LPAR"):
+    while _type_at(tokens, at) == "NAME":
+        following = _type_at(tokens, at + 1)
+        is_bare = tokens[at].text in ("cpu", "gpu") and following != "COLON"
         if comma is not None:
+            if not is_bare and following not in ("LPAR", "LBRACE"):
+                return
             comma.type = "_ALSO"
-        at, depth = at + 2, 1
+        at, depth = (at + 2, 1) if following == "LPAR" else (at + 1, 0)
         while at < len(tokens) and depth:
             depth += (tokens[at].type in OPENERS) - (tokens[at].type in OPENER)
             at += 1
