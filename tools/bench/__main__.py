@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from . import attention_memory, comparison, decoding, machine, sharding, startup
-from .cases import DECODING, GRADIENTS, MODELS, PEERS, ROUTING, SPARSE, SUITE, TRIVIAL_CALL
+from .cases import DECODING, GRADIENTS, KERNELS, MODELS, PEERS, ROUTING, SPARSE, SUITE, TRIVIAL_CALL
 from .comparison import Run
 from .figures import Figure
 from .reports import Report
@@ -26,7 +26,7 @@ _MEASURES: dict[str, Callable[[Run], list[Figure]]] = {
     sharding.GPT2_NAME: sharding.measure_gpt2,
     sharding.SPEED_NAME: sharding.measure_speed,
     sharding.PLAN_NAME: sharding.measure_plan,
-    **{case.name: partial(comparison.measure, case) for case in (*GRADIENTS, *ROUTING, *SPARSE)},
+    **{case.name: partial(comparison.measure, case) for case in (*GRADIENTS, *ROUTING, *SPARSE, *KERNELS)},
 }
 _GROUPS = {
     "suite": SUITE,
@@ -35,6 +35,7 @@ _GROUPS = {
     "gradients": GRADIENTS,
     "routing": ROUTING,
     "sparse": SPARSE,
+    "kernels": KERNELS,
 }
 
 

@@ -327,4 +327,18 @@ SPARSE = (
     ),
 )
 
+KERNELS = tuple(
+    Case(
+        f"kernel-matmul-{name}",
+        "matmul",
+        partial(normal, (rows, depth), (depth, columns)),
+        2e-3,
+        operations=2 * rows * depth * columns,
+        source=EXAMPLES / "kernels.kina",
+        variant=Variant("automatic product", "automatic", ratio=1.15),
+        peers=(),
+    )
+    for name, (rows, depth, columns) in (("2048", (2048, 2048, 2048)), ("509x1021x769", (509, 1021, 769)))
+)
+
 TRIVIAL_CALL = Case("trivial-call", "add", partial(normal, (4,), (4,)), 0.0, seconds=5e-6)

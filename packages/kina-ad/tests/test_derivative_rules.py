@@ -13,7 +13,7 @@ from kina_types.core import ops
 
 
 def test_every_flat_operation_has_a_rule():
-    control = {ops.If, ops.For, ops.While, ops.Call, ops.Grouped}
+    control = {ops.If, ops.For, ops.Parallel, ops.While, ops.Call, ops.Grouped}
     no_float_from_a_float = {ops.Constant, ops.Iota, ops.Sort, ops.Positions, ops.Size, ops.Measure}
     no_float_from_a_float |= {ops.AsIndex, ops.Require, ops.Print, ops.Blank}
     ruled = {ops.Map, ops.Reduce, ops.Contract, *TRANSPOSES, *get_args(ops.Refinement)}

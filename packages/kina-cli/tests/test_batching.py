@@ -71,8 +71,8 @@ def test_every_operation_has_a_rule_and_an_example():
     ruleless = {ops.Blank, ops.Constant, ops.Iota, ops.Positions, ops.Print}
     staged = set(get_args(ops.FlatOp)) - {ops.Collective}
     assert set(RULES) | ruleless == staged
-    # kina-ad's tests have the examples of refinements.
-    shown = staged - {ops.Print, ops.Blank, *get_args(ops.Refinement)}
+    # kina-ad's tests have the examples of refinements, and test_kernels.py those of kernels.
+    shown = staged - {ops.Print, ops.Blank, ops.Parallel, ops.Tiled, *get_args(ops.Refinement)}
     assert {op for name in NAMES for op in operations(SOURCE, name)} == shown
 
 

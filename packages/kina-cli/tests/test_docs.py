@@ -21,7 +21,7 @@ def test_the_python_page(tmp_path, monkeypatch):
     assert_runs((ROOT / "docs/python.md").read_text("utf-8"), {})
 
 
-@pytest.mark.parametrize("page", ["training", "sparsity"])
+@pytest.mark.parametrize("page", ["training", "kernels", "sparsity"])
 def test_a_page_with_its_own_program(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = (ROOT / f"docs/{page}.md").read_text("utf-8")

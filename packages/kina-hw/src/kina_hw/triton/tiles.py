@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
-from kina_hw.kernels.forms import ONE, ZERO, is_padding, kept_axes, widens
+from kina_hw.kernels.forms import ONE, ZERO, is_padding, is_zeros, kept_axes, widens
 from kina_hw.numerics.elements import widened
 from kina_hw.plan.steps import shape, tensor
 from kina_hw.triton import arithmetic
@@ -130,9 +130,9 @@ class Pass:
         out, real = self.out, real_axes(shape(tile))
         offset = memory.offset - sum(map(Dim.__mul__, starts, memory.strides), ZERO)
         terms, masks = [memory.pointer, *([grouped(out.dim(offset))] if offset != ZERO else [])], []
-        self._blocks(tile)
+        blocks = self._blocks(tile)
         for axis, (start, count, extent) in enumerate(zip(starts, shape(part), shape(tile), strict=True)):
-            lanes = out.size(ZERO)
+            lanes = f"tl.zeros({blocks}, INDEX)"
             if axis in real:
                 lanes = lanes_of(extent, axis, real)
                 stride = memory.strides[axis]
@@ -255,9 +255,13 @@ class Pass:
             if not isinstance(memory := self._form(operands[1]), Memory):
                 raise InexpressibleError
             return self._load(memory, operands[1], result, op.starts)
+        if isinstance(op, ops.Broadcast) and is_zeros(result, self._makers):
+            return Tile(arithmetic.literal(0, tensor(result).dtype, str(self._blocks(result))))
         if isinstance(op, ops.Slice | ops.Transpose | ops.Reshape) and not isinstance(op, ops.Tiled):
             if isinstance(form := self._form(operands[0]), Memory) and (view := view_of(form, statement)):
-                return view
+                # A later store may change what an output holds here.
+                is_whole = view.version is not None and all(x.constant is not None for x in shape(result))
+                return self._load(view, result, result, (ZERO,) * len(shape(result))) if is_whole else view
             if isinstance(op, ops.Slice) and set(op.steps) == {ONE}:
                 return Corner(operands[0], op.starts)
         if isinstance(op, ops.Transpose | ops.Reshape):
@@ -382,9 +386,9 @@ class Pass:
         if prod(block_of(extents[label]) for label in every) > _MOST_ELEMENTS:
             raise InexpressibleError
         factors = []
-        for name, labels in zip(names, (left, right), strict=True):
-            ordered = [label for label in every if label in labels]
-            factors.append(along(permuted(name, labels, ordered), ordered, every))
+        for name, own in zip(names, (left, right), strict=True):
+            ordered = [label for label in every if label in own]
+            factors.append(along(permuted(name, own, ordered), ordered, every))
         text = " * ".join(factors)
         for axis in range(len(every) - 1, len(kept) - 1, -1):
             text = f"tl.sum({text}, {axis})"

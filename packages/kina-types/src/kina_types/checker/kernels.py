@@ -77,7 +77,7 @@ def mma(scope: Scope, a: Operand, b: Operand, acc: Operand | None) -> Term:
             scope.at(operand.span).refuse(Code.MMA, "mma multiplies two matrices", operand.label)
         element = element_of(value)
         needed = Capability("mma", (element,))
-        if not is_known(needed):
+        if element is DType.F32 or not is_known(needed):
             help = "cast the tiles with `bf16(x)`, or write `@`, which takes any numbers on any target"
             title = "mma takes tiles of bf16, f16, f64 or i8"
             scope.at(operand.span).refuse(Code.MMA, title, operand.label, help)
@@ -111,7 +111,11 @@ def _grid(scope: Scope, axes: Sequence[ast.GridAxis], body: ast.Block) -> None:
     inner.define(axis.name, Dimension(position))
     _grid(inner, axes[1:], body)
     loop = ops.Parallel(name, facts.ZERO, count, inner.finish())
-    found = None if inner.body.doubtful else hazard(scope.unit.run.solver, scope.body.facts, loop)
+    found = (
+        None
+        if inner.body.doubtful
+        else hazard(scope.unit.run.solver, scope.body.facts, loop, scope.frame.positions)
+    )
     if isinstance(found, Ordered):
         _refuse_order(scope.at(found.span or axis.span), found)
     if found is not None:

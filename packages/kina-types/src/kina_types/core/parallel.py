@@ -6,7 +6,7 @@ is an output after some updates is a version of it.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 
@@ -55,8 +55,13 @@ class Race:
     element: tuple[int | None, ...] = ()
 
 
-def hazard(solver: Solver, facts: Sequence[Fact], loop: ops.For) -> Ordered | Race | None:
-    """Why the passes cannot be proved to give the same in any order, if they cannot."""
+def hazard(
+    solver: Solver, facts: Sequence[Fact], loop: ops.For, positions: Collection[str] = ()
+) -> Ordered | Race | None:
+    """Why the passes cannot be proved to give the same in any order, if they cannot.
+
+    In a counterexample, the outer dimensions that are `positions` may well be 0.
+    """
     survey = Survey(loop)
     if survey.ordered:
         return survey.ordered[0]
@@ -69,7 +74,7 @@ def hazard(solver: Solver, facts: Sequence[Fact], loop: ops.For) -> Ordered | Ra
     for first, second in sorted(pairs, key=lambda pair: -pair[0].writes - pair[1].writes):
         if not (first.writes or second.writes):
             break
-        race = _race(solver, known, loop, first, second, later, {gap, loop.index, *survey.bound})
+        race = _race(solver, known, loop, first, second, later, {gap, loop.index, *survey.bound, *positions})
         if race is not None:
             return race
     return None

@@ -1,0 +1,123 @@
+"""Hand-written kernels give what NumPy does on every back end, and compile to what they should."""
+
+import re
+from pathlib import Path
+
+import kernel_support
+import pytest
+from cli_support import assert_close, both_backends, load, normal, python
+from kernel_support import CHECKS, EXAMPLE, OTHERS
+
+import kina
+import kina_types
+from kina.cli import main
+from kina_ad import Specialisation, stage
+from kina_hw import PASSES, target_named
+from kina_hw.plan import steps
+from kina_hw.plan.memory import keeps_its_buffers
+from kina_types.core import kir, ops
+from kina_types.core.verify import verify
+from kina_types.core.walk import nested
+
+
+@both_backends
+@pytest.mark.parametrize("check", CHECKS)
+def test_on_a_cpu(check, backend):
+    check(backend)
+
+
+@pytest.mark.toolchain
+@pytest.mark.parametrize("backend", ["mlir", "linalg"])
+def test_through_mlir(backend):
+    q, k, v = (normal(2, 17, 12, seed=seed) for seed in range(3))
+    found = load(EXAMPLE, backend=backend).flash_attention(q, k, v, True, TQ=16, TK=16)
+    assert_close(found, kernel_support.attention(q, k, v, True))
+
+
+def test_under_the_interpreter_of_triton():
+    process = python(Path(kernel_support.__file__), env={"TRITON_INTERPRET": "1"})
+    _, errors = process.communicate()
+    assert process.returncode == 0, errors
+
+
+@pytest.mark.parametrize(
+    ("choice", "target", "instruction"),
+    [
+        (["mma_matmul"], "sm_80", "mma.sync"),
+        (["mma_matmul"], "sm_90", "wgmma"),
+        (["flash_attention", "T=bf16"], "sm_90", "wgmma"),
+    ],
+)
+def test_one_gpu_kernel_on_tensor_cores(choice, target, instruction):
+    process = python("-m", "kina", "emit", "ptx", EXAMPLE, *choice, "--target", target)
+    ptx, errors = process.communicate()
+    assert process.returncode == 0, errors
+    assert re.findall(r"\.entry (\w+)", ptx) == ["handwritten0"]
+    assert instruction in ptx
+
+
+def test_every_kernel_but_the_sort_is_one_launch(capsys):
+    for name in (
+        "stencil",
+        "transposed",
+        "moments",
+        "even_rows",
+        "layer",
+        "padded_product",
+        "lookup",
+        "exact",
+    ):
+        assert main(["emit", "triton", str(OTHERS), name, "--target", "sm_80"]) == 0
+        assert capsys.readouterr().out.count("launch(device, handwritten") == 1, name
+
+
+def test_the_matmul_is_one_product_for_each_pass_with_no_buffer_but_its_result():
+    target = target_named("x86-64-v4")
+    chosen = Specialisation(capabilities=target.capabilities)
+    plan = stage(kina_types.check_file(EXAMPLE).module, "matmul", chosen).module
+    for each in PASSES[:-1]:
+        plan = each.run(plan, target)
+    every = list(steps.every_step(plan[0].body.steps))
+    loops = [step for step in every if isinstance(step, steps.Perform)]
+    assert [type(step.statement.op) for step in loops] == [steps.Independent] * 2
+    assert keeps_its_buffers(loops[0].bodies[0])
+    assert [sum(isinstance(x, kind) for x in every) for kind in (steps.Launch, steps.Allocate)] == [1, 1]
+    assert all(step.move for step in every if isinstance(step, steps.Claim))
+
+
+def test_a_custom_gradient_calls_the_kernel(tmp_path):
+    (tmp_path / "kernels.kina").write_text(EXAMPLE.read_text("utf-8"))
+    (file := tmp_path / "main.kina").write_text(
+        "import kernels { matmul }\n"
+        "fn f[M, K, N](a: f32[M, K], b: f32[K, N]) { grad(fn(x) { sum(matmul(x.0, x.1) ** 2) })((a, b)) }"
+    )
+    a, b = normal(5, 7), normal(7, 3)
+    da, db = kina.load(file).f(a, b)
+    assert_close(da, 2 * (a @ b) @ b.T, 1e-4)
+    assert_close(db, 2 * a.T @ (a @ b), 1e-4)
+    flat = stage(kina_types.check_file(file).module, "f").module
+    assert sum(isinstance(each.op, ops.Parallel) for each in flat.functions[0].body.statements) == 3
+
+
+@both_backends
+def test_under_transformations_and_on_a_mesh(backend):
+    m = load(OTHERS, backend=backend)
+    a, w, bias = normal(17, 20), normal(18, 20), normal(18)
+    assert_close(m.layer_gradient(a, w, bias), m.plain_gradient(a, w, bias), 1e-4)
+    assert_close(m.stencil_tangent(a[0], a[1]), m.stencil(a[1]))
+    assert_close(m.each_transposed(normal(2, 7, 3)), normal(2, 7, 3).transpose(0, 2, 1))
+    assert_close(m.on_a_mesh(w, G={"data": 2}), w.T)
+
+
+@pytest.mark.parametrize("path", [EXAMPLE, OTHERS])
+def test_the_verifier_accepts_their_core(path):
+    checked = kina_types.check(kir.write(kina_types.check_file(path).module), "again.kir")
+    assert checked.diagnostics == []
+    assert any(each.tile_sizes for each in checked.module.functions)
+
+
+@pytest.mark.parametrize("name", ["layer_gradient", "stencil_tangent", "each_transposed"])
+def test_a_transformed_kernel_claims_nothing_of_its_passes(name):
+    flat = stage(kina_types.check_file(OTHERS).module, name).module
+    assert verify(flat, flat=True) == []
+    assert not any(isinstance(each.op, ops.Parallel) for each in nested(flat.functions[0].body))
