@@ -117,6 +117,11 @@ def test_a_size_with_no_default_must_be_bounded(tmp_path):
     assert on("sm_90", text.replace("f32[N] {", "f32[N] where N <= 65536 {"), tmp_path).ok
 
 
+def test_a_tile_that_is_cut_by_hand_is_bounded_by_its_default():
+    body = "parallel i in 0..N by T { let end = minimum(i + T, N); y[i:end] = sum(x[i:end]) }"
+    assert kina.loads(kernel(body)).f(np.ones(6, "f")).tolist() == [4, 4, 4, 4, 2, 2]
+
+
 def test_mma_takes_whole_instructions_and_needs_the_capability(tmp_path):
     text = "kernel f[K = %d](a: bf16[16, K], b: bf16[K, 8]) { mma(a, b) }"
     found = only(on("sm_80", text % 24, tmp_path))

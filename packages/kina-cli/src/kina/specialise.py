@@ -270,7 +270,7 @@ class _Reader:
                 values[name] = max(0, formula.evaluate(values))
         if missing := [name for name in names if name in static and name not in values]:
             raise ArgumentError(
-                f"the arguments of {self.function.name} do not tell `{missing[0]}`, on which the length of a "
+                f"the arguments of {self.function.name} do not tell `{missing[0]}`, on which the size of a "
                 "list or a tile depends; pass the list, or the dimension by keyword"
             )
         return {name: values[name] for name in names if name in static}

@@ -55,6 +55,7 @@ def with_tile_sizes(module: Module) -> Module:
 
 
 def _extents(function: Function) -> Iterator[Dim]:
+    chosen = {each.name for each in function.generics if each.default is not None}
     inside: dict[Statement, None] = {}
     for statement in nested(function.body):
         if isinstance(statement.op, ops.Parallel):
@@ -64,9 +65,9 @@ def _extents(function: Function) -> Iterator[Dim]:
     for statement in inside:
         for result in () if isinstance(statement.op, _NO_TILES) else statement.results:
             for extent in result.type.shape if isinstance(result.type, TensorType) else ():
-                # The part of a masked tile that is inside its tensor has a size only at run time.
-                if isinstance(extent, Dim) and not _is_clipped(extent):
-                    yield extent
+                # The part of a tile that is inside a tensor depends on the tensor's size, which stays open.
+                if isinstance(extent, Dim):
+                    yield from map(Dim.var, extent.variables & chosen) if _is_clipped(extent) else [extent]
 
 
 def _is_clipped(extent: Dim) -> bool:
