@@ -200,7 +200,8 @@ def test_recursion_printing_and_failure(capsys):
 
 
 def test_devices_of_a_mesh_exchange_their_parts():
-    source = """fn main[M: Mesh(model), N, K](a: f32[N, K @ M.model], b: f32[K @ M.model, N]) -> (f32[N, N], f32)
+    source = """fn main[M: Mesh(model), N, K](a: f32[N, K @ M.model], b: f32[K @ M.model, N])
+      -> (f32[N, N], f32)
       where K % M.model == 0 { (a @ b, sum(a)) }"""
     a, b = normal(3, 4), normal(4, 3)
     product, total = kina.loads(source, backend="triton").main(a, b, M={"model": 2})

@@ -15,6 +15,8 @@ from kina_types.core.types import DType
 
 _HEADER = '''"""Triton kernels for {target}, written by Kina. `run` takes a kina_runtime.gpu Device."""
 
+from functools import lru_cache
+
 import triton
 import triton.language as tl
 from triton.language.extra import libdevice

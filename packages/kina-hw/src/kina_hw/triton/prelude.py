@@ -14,14 +14,19 @@ def fitted(size, least, most):
     return max(least, min(most, 1 << max(size - 1, 0).bit_length()))
 
 
+@lru_cache(maxsize=1024)
+def launch_choices(tiling, wide, *extents):
+    programs, choices = tiling(*extents)
+    return programs, [{**choice, **OPTIONS, "INDEX": tl.int64 if wide else tl.int32} for choice in choices]
+
+
 def launch(device, kernel, buffers, sizes, tiling, extents, copies=1, rewritten=()):
     """Indexes in 32 bits where everything fits, with room for a tile to overhang."""
     largest = max(map(abs, [*sizes, *extents, *(buffer.count for buffer in buffers)]))
     if largest >= 1 << 63:
         device.fail("K7210", "a size computed here does not fit in 64 bits")
-    index = tl.int32 if largest < (1 << 31) - (1 << 16) else tl.int64
-    programs, choices = tiling(*extents)
-    choices = [{**choice, **OPTIONS, "INDEX": index} for choice in choices]
+    wide = largest >= (1 << 31) - (1 << 16)
+    programs, choices = launch_choices(tiling, wide, *extents)
     device.launch(kernel, lambda choice: (programs(choice), copies), [*buffers, *sizes], choices, rewritten)
 
 
