@@ -205,5 +205,6 @@ def test_everyday_questions_do_not_import_z3():
 
 def test_facts_about_other_variables_do_not_hide_a_proof():
     even = "; ".join(f"{name} % (P * Q) == 0" for name in "BNMK")
-    goal = "P * Q * (minimum(K, N) // (P * Q)) == minimum(K, N)"
-    assert Solver().proves(*obligation(f"P >= 1; Q >= 1; {even}; M >= 1; I < P; J < Q |- {goal}"))
+    for parts in ("P * Q", "P"):
+        goal = f"{parts} * (minimum(K, N) // ({parts})) == minimum(K, N)"
+        assert Solver().proves(*obligation(f"P >= 1; Q >= 1; {even}; M >= 1; I < P; J < Q |- {goal}"))

@@ -1,6 +1,7 @@
 """Deciding whether assumptions imply a goal: by normal form, then by trying values, then by Z3."""
 
 import time
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from kina_smt.dims import ONE, ZERO, Dim, TooComplexError, Variable
@@ -117,8 +118,7 @@ class Solver:
         point = Search(failure).solution(_SEARCH_EFFORT)
         if point is not None:
             return Refuted(point)
-        # Facts about other variables can use up the prover's fuel.
-        if self._is_evident(tuple(fact for fact in facts if fact.variables <= goal.variables), goal):
+        if self._is_evident(_without_loose_ends(facts, goal), goal):
             return Discharged()
         outcome = self._ask_substituted(known, failure, deadline) if known else Timeout()
         return self._ask(failure, deadline) if isinstance(outcome, Timeout) else outcome
@@ -189,6 +189,13 @@ def _independent_groups(facts: Iterable[Compare | Or]) -> list[tuple[frozenset[s
             members = (*[member for _, members in joined for member in members], fact)
             groups.append((names.union(*[variables for variables, _ in joined]), members))
     return groups
+
+
+def _without_loose_ends(facts: Facts, goal: Fact) -> Facts:
+    """Drops the facts on variables that only one relation ties to the rest, which can use up the fuel."""
+    ties = Counter(name for fact in facts if len(fact.variables) > 1 for name in fact.variables)
+    kept = goal.variables.union(name for name, count in ties.items() if count > 1)
+    return tuple(fact for fact in facts if fact.variables <= kept)
 
 
 def _at_least_one(names: Iterable[str]) -> list[Compare]:
