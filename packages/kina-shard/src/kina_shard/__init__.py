@@ -2,8 +2,7 @@
 
 from kina_shard.accounts import Transfer
 from kina_shard.errors import ShardingError
-from kina_shard.layouts import spell
 from kina_shard.partitioning import Partition, check, is_sharded, partition
 from kina_shard.searching import search
 
-__all__ = ["Partition", "ShardingError", "Transfer", "check", "is_sharded", "partition", "search", "spell"]
+__all__ = ["Partition", "ShardingError", "Transfer", "check", "is_sharded", "partition", "search"]
