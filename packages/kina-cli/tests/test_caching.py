@@ -38,7 +38,7 @@ def test_one_compilation_serves_all_sizes_and_later_loads(ran):
         with pytest.raises(kina.RunError) as caught:
             m.f(normal(1, 7))
         assert caught.value.line == 2
-    assert ran == ["stage", "structure", "sparse", "lower", "compile"]
+    assert ran == ["stage", "structure", "sparse", "requires", "fit", "lower", "compile"]
     m.f(normal(3))
     assert ran.count("compile") == 2
 
