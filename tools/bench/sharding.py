@@ -60,7 +60,7 @@ def measure_plan(run: Run) -> list[Figure]:
     samples = []
     for _ in range(min(run.rounds, 3)):
         start = time.perf_counter()
-        plan = _python(
+        plan = python(
             "kina", "plan", str(EXAMPLES / "parallel.kina"), "two_axes", *_PLANNED.split(), "--json"
         )
         samples.append(time.perf_counter() - start)
@@ -74,11 +74,11 @@ def _job(*arguments: object) -> list[Any]:
     """What each rank reports."""
     threads = {"KINA_NUM_THREADS": "1"} if arguments[0] == "train" else {}
     return list(
-        map(json.loads, _python(f"{__package__}.ranks", json.dumps(arguments), **threads).splitlines())
+        map(json.loads, python(f"{__package__}.ranks", json.dumps(arguments), **threads).splitlines())
     )
 
 
-def _python(module: str, *words: str, **variables: str) -> str:
+def python(module: str, *words: str, **variables: str) -> str:
     command, environment = [sys.executable, "-m", module, *words], os.environ | variables
     process = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)
     if process.returncode:

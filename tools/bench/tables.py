@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Iterator, Sequence
 
-from . import attention_memory, reports, sharding, startup
+from . import attention_memory, reports, sharding, startup, verifying
 from .cases import DECODING, GRADIENTS, MODELS, PEERS, ROUTING, SUITE, TRIVIAL_CALL, Case
 from .figures import Figure, show
 from .reports import Report
@@ -26,6 +26,7 @@ def markdown(report: Report) -> str:
         "Gradients": [_times(report, GRADIENTS), _others(report, [case.name for case in GRADIENTS])],
         "Routing": [_times(report, ROUTING), _others(report, [case.name for case in ROUTING])],
         "Sharding": [_others(report, [sharding.GPT2_NAME, sharding.SPEED_NAME, sharding.PLAN_NAME])],
+        "Verification": [_others(report, [verifying.NAME])],
         "Other targets": [_others(report, _SMALL)],
         "Built libraries": [_libraries(report)],
         "Wrong results": [_rows([each for each in report.figures if each.role == "error" and each.missed])],

@@ -8,9 +8,17 @@ import sys
 from collections.abc import Sequence
 
 from kina import __version__
-from kina.commands import UsageError, build, check, emit, plan, run, toolchain
+from kina.commands import UsageError, build, check, emit, plan, run, toolchain, verify
 
-_COMMANDS = {"check": check, "run": run, "plan": plan, "build": build, "emit": emit, "toolchain": toolchain}
+_COMMANDS = {
+    "check": check,
+    "run": run,
+    "plan": plan,
+    "build": build,
+    "emit": emit,
+    "verify": verify,
+    "toolchain": toolchain,
+}
 
 _FAILED, _FAULT, _INTERRUPTED, _PIPE_CLOSED = 1, 70, 130, 141
 

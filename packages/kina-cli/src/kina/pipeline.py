@@ -97,7 +97,7 @@ class Pass:
     run: Callable[[Job, Any], object]
 
 
-def _ungrouped(module: Module) -> Module:
+def ungrouped(module: Module) -> Module:
     """Routing as loops. It comes last, as the interpreter and sharding both want to see the groups."""
     if not any(
         isinstance(each.op, Grouped) for function in module.functions for each in nested(function.body)
@@ -166,7 +166,7 @@ _STAGE = Pass(
 _LOWER = Pass(
     "lower",
     "fusing, planning memory and tiling",
-    lambda job, staged: kina_hw.lower(_ungrouped(staged.module), job.cpu(), job.profiled),
+    lambda job, staged: kina_hw.lower(ungrouped(staged.module), job.cpu(), job.profiled),
 )
 
 _FIT = Pass("fit", "checking its kernels against the target", _fitted)
@@ -203,7 +203,7 @@ def _linalg(job: Job, staged: kina_ad.Staged) -> object:
     statements = (each for function in staged.module.functions for each in nested(function.body))
     if any(isinstance(each.op, Loops) for each in statements):
         raise job.refusal("K5170", "sparse loops have no form in linalg; `kina emit mlir` prints them")
-    return linalg.emit(_ungrouped(staged.module))
+    return linalg.emit(ungrouped(staged.module))
 
 
 def _compile_linalg(job: Job, emitted: Any) -> bytes:
@@ -220,7 +220,7 @@ def _triton(job: Job, staged: kina_ad.Staged) -> object:
             "K8010", f"{job.target.name} is a CPU, and Triton is for GPUs, such as sm_80 and sm_90"
         )
     try:
-        return triton.generate(_ungrouped(staged.module), job.target)
+        return triton.generate(ungrouped(staged.module), job.target)
     except triton.UnsupportedError as error:
         raise CompileError(error.diagnostics) from None
 

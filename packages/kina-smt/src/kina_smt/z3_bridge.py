@@ -19,14 +19,28 @@ class Z3Bridge:
 
     def __init__(self) -> None:
         self._context: Any = None
+        self._solvers: dict[tuple[int, float], Any] = {}
 
-    def run(self, script: str) -> str:
-        """What Z3 answers to commands in SMT-LIB."""
+    def solve(self, script: str, work: int, seconds: float, names: Sequence[str] = ()) -> Outcome:
+        """As `falsify`, for declarations and assertions in SMT-LIB. It reports the integers `names`."""
         import z3
 
         if self._context is None:
             self._context = z3.Context()
-        return str(z3.Z3_eval_smtlib2_string(self._context.ref(), script))
+        if (work, seconds) not in self._solvers:  # A new solver costs more than most questions do.
+            self._solvers[work, seconds] = z3.SimpleSolver(ctx=self._context)
+            self._solvers[work, seconds].set(timeout=int(1000 * seconds), rlimit=work)
+        solver = self._solvers[work, seconds]
+        solver.push()
+        try:
+            solver.add(z3.parse_smt2_string(script, ctx=self._context))
+            if (verdict := solver.check()) != z3.sat:
+                return Discharged() if verdict == z3.unsat else Timeout()
+            return Refuted({x: solver.model().eval(z3.Int(x, self._context), True).as_long() for x in names})
+        except z3.Z3Exception:
+            return Timeout()
+        finally:
+            solver.pop()
 
     def falsify(self, facts: Sequence[Fact], seconds: float) -> Outcome:
         """Values at which all the facts hold (`Refuted`), or a proof that there are none (`Discharged`)."""

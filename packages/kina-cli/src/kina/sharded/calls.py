@@ -28,6 +28,7 @@ from kina_types.core import kir, refinements
 
 if TYPE_CHECKING:
     from kina_runtime.devices.mpi.world import World
+    from kina_shard import Partition
 
 
 @dataclass(frozen=True)
@@ -134,14 +135,33 @@ class ShardedEntry(Entry):
             self._built[identity] = kina_runtime.Function(
                 built.signature, built.entry, built.owner, fresh=built.fresh
             )
-        return _DeviceProgram(
-            identity,
-            self._built[identity],
-            dimensions,
-            dict(zip(map(str, partition.mesh), partition.coordinates, strict=True)),
-            tuple(map(_layout, partition.parameters)),
-            tuple(map(_layout, partition.results)),
+        return _device_program(identity, self._built[identity], partition)
+
+
+def simulated(
+    signature: Signature, partition: Partition, device: kina_runtime.Function
+) -> kina_runtime.Function:
+    """The function of whole arguments that runs one given plan, whatever their sizes."""
+    program, axes = _device_program("", device, partition), tuple(map(str, partition.mesh))
+
+    def run(sizes: dict[str, int], arrays: list[Array]) -> Sequence[Array | Shard]:
+        mesh, layouts = Mesh(axes, tuple(sizes[axis] for axis in axes)), (program.parameters, program.results)
+        return sparse_parts.run(
+            signature, arrays, layouts, mesh, partial(program, mesh, sizes), simulation.run, dict
         )
+
+    return kina_runtime.Function(signature, run, fresh=True)
+
+
+def _device_program(digest: str, function: kina_runtime.Function, partition: Partition) -> _DeviceProgram:
+    return _DeviceProgram(
+        digest,
+        function,
+        tuple(generic.name for generic in partition.module.functions[0].generics),
+        dict(zip(map(str, partition.mesh), partition.coordinates, strict=True)),
+        tuple(map(_layout, partition.parameters)),
+        tuple(map(_layout, partition.results)),
+    )
 
 
 def _layout(layout: refinements.Layout) -> Layout:

@@ -153,6 +153,7 @@ class Host:
         elif isinstance(step, steps.Perform):
             statement = step.statement
             self.dims.span = statement.span
+            self.builder.note(notes.Source(statement.span))
             self._note_sizes(step.operands)
             self._note_indices(step.operands)
             found = self._perform(step, self._terms(step.operands))
@@ -163,6 +164,7 @@ class Host:
             self._note_sizes(statement.results)
         else:
             self.dims.span = step.span
+            self.builder.note(notes.Source(step.span))
             # An output may still hold the input whose buffer it took over, which is of another type.
             outputs = step.outputs if isinstance(step, steps.Launch) else ()
             self._note_indices(value for value in steps.needs(step) if value not in outputs)
@@ -312,6 +314,7 @@ class Host:
         holds = operands[0] if op.fact is None else self.dims.holds(op.fact)
         text = op.text.replace("{", "{ ")  # So that nothing in it reads as the place of a detail.
         self._fail_if(~holds, "K7110", f"require failed: {text}")
+        self.builder.note(notes.Given(() if op.fact is None else (op.fact,)))
 
     def _print(self, op: ops.Print, values: Sequence[core.Value], operands: Sequence[Term]) -> None:
         def send(element: int, extents: Sequence[Term], data: Term) -> None:

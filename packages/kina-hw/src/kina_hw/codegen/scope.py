@@ -180,7 +180,8 @@ class Scope:
         atoms = dict(self.atoms)
         atoms.update((Name(loop.name), index) for loop, index in indices.items())
         for loop, index in indices.items():
-            self.builder.note(notes.Counts(index, loop.extent, self.atoms, lanes.count if lanes else 1))
+            count = lanes.count if lanes and lanes.loop == loop.name and lanes.mask is None else 1
+            self.builder.note(notes.Counts(index, loop.extent, self.atoms, count))
         names = self.open | {loop.name for loop in indices}
         return replace(self, atoms=atoms, known=dict(self.known), open=names, lanes=lanes or self.lanes)
 

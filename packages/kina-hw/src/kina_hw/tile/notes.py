@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
 from kina_smt import Atom, Dim, Fact
+from kina_syntax import Span
 
 if TYPE_CHECKING:
     from kina_hw.tile.term import Term
@@ -62,7 +63,7 @@ class Counts:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Digits:
-    """What this loop carries is its index in a mixed radix. `radices` has that of each digit but the first."""
+    """What this loop carries is its index in a mixed radix, with a radix for each digit but the first."""
 
     radices: tuple[Dim, ...]
     atoms: Mapping[Atom, Term]
@@ -76,4 +77,11 @@ class Tally:
     most: int
 
 
-Note: TypeAlias = Means | Given | Spans | Indexes | Counts | Digits | Tally
+@dataclass(frozen=True, slots=True, eq=False)
+class Source:
+    """Where in the program the code from here on comes from."""
+
+    span: Span | None
+
+
+Note: TypeAlias = Source | Means | Given | Spans | Indexes | Counts | Digits | Tally

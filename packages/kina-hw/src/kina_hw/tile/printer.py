@@ -17,6 +17,10 @@ def show_program(program: ir.Program) -> str:
     return "\n".join(lines) + "\n"
 
 
+def show_instruction(instruction: ir.Instruction) -> str:
+    return "\n".join(_instruction(instruction, ""))
+
+
 def _region(label: str, region: ir.Region, indent: str) -> Iterator[str]:
     parameters = f"({_typed(region.parameters)})" if region.parameters else ""
     yield f"{indent}{label}{parameters} {{"
