@@ -46,9 +46,13 @@ def on_devices(partition, sizes, arrays):
     return simulation.run(mesh, device, arguments, list(map(layout, partition.results)))
 
 
-def assert_same(partition, sizes, arrays=None, tolerance=1e-4):
-    """The program of a device is well typed, and together they give what one device gives."""
+def assert_same(partition, sizes, arrays=None, tolerance=1e-4, undecided=False):
+    """The program of a device is well typed, and together they give what one device gives.
+
+    With `undecided`, an obligation may be too hard for the solver, though none may be refuted.
+    """
     faults = verify(partition.module, flat=True)
+    faults = [each for each in faults if not (undecided and "could not decide" in str(each))]
     assert not faults, "\n".join([kir.write(partition.module), *map(str, faults)])
     arrays = inputs(partition.original, sizes) if arrays is None else arrays
     expected = interpret(partition.original, sizes, arrays)

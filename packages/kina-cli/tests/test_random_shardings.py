@@ -23,7 +23,6 @@ from kina_types.core import ops
 from kina_types.core.ir import Generic, Module, Statement, Value
 from kina_types.core.refinements import Layout, Mesh
 from kina_types.core.types import DType
-from kina_types.core.verify import verify
 from kina_types.interpreter import Failure, interpret
 
 CHOSEN = os.environ.get("KINA_RANDOM_SEEDS")
@@ -129,11 +128,9 @@ def compared(seed, source, name):
         return None
     partition = kina_shard.partition(module, sharder.sizes if seed % 2 else None)
     try:
-        assert_same(partition, sharder.sizes, arrays, tolerance=1e-3)
+        # The bounds of a block of an extent such as M * (N - 1) can be beyond the solver.
+        assert_same(partition, sharder.sizes, arrays, tolerance=1e-3, undecided=True)
     except AssertionError as error:
-        # With the facts about the mesh, the solver may no longer decide the original's own obligations.
-        if verify(module, flat=True):
-            return None
         pytest.fail(f"seed {seed}, with {sharder.sizes}:\n{source}\n{error}")
     return {transfer.kind for transfer in partition.transfers}
 
