@@ -35,7 +35,7 @@ FAULTS = [
     ("Handle", "(yield rest)", "(let ((more (f32 1))) (resume held)) (yield more)"),
     ("Resume", "(resume held)", "(resume x)"),
     ("Resume", "(reshape outcome)", "(resume outcome)"),
-    ("Function", "(mesh M data)", "(mesh M data model)"),
+    ("Function", "N L)\n  (mesh M data)", "N L)\n  (mesh M data model)"),
     ("Function", "(where (>= M.data 1) (== (% N M.data) 0))", "(where (== N 0))"),
     ("Function", "(with (Comm M.data))", "(with (Comm N))"),
     ("Annotated", "(== (% N M.data) 0)", "(== (% L M.data) 0)"),
