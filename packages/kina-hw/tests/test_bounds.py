@@ -102,7 +102,7 @@ def test_a_counter_that_does_not_carry_is_not_trusted(monkeypatch):
 
 
 def test_what_is_not_understood_is_not_proved():
-    found = verdict("fn f[N](a: f32[N]) -> Index[N][N] { argsort(a) }")
+    found = verdict("fn f[N](a: f32[N]) -> f32[N] { let (values, _) = top_k(a, N); values }")
     assert found.fault is None
     assert 0 < len(found.gaps) == found.accesses - found.proved
 

@@ -69,12 +69,13 @@ def comparing(
 def _listen(reader: Connection, job: Job) -> Item:
     """The child sends the sizes of each trial, then how it went, and last of all None or its own verdict."""
     counts = {"agreed": 0, "both failed": 0, "inconclusive": 0}
-    current, largest, cut = None, 0, ""
+    current: dict[str, int] | None = None
+    largest, cut = 0, ""
     try:
         while reader.poll(_PATIENCE_SECONDS):
             match reader.recv():
-                case dict(current):
-                    pass
+                case dict(point):
+                    current = point
                 case str(outcome):
                     counts[outcome] += 1
                     largest = max([largest, *(current or {}).values()]) if outcome == "agreed" else largest

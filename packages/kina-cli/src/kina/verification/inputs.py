@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from importlib import import_module
 
 import numpy as np
 
@@ -22,6 +23,7 @@ def draw(function: Function, sizes: Mapping[str, int], seed: int) -> list[Array]
     """The dense value of each parameter. Odd seeds give positive numbers, which more programs accept."""
     random, parameters = np.random.default_rng(seed), function.body.parameters
     arrays = []
+    array: Array
     for type_ in (parameter.type for parameter in parameters):
         assert isinstance(type_, TensorType)
         shape = tuple(dim.evaluate(sizes) for dim in type_.dims)
@@ -54,8 +56,6 @@ def nest(tree: rt.Tree, arrays: Iterator[Array]) -> object:
         case rt.Tensor():
             return next(arrays)
         case rt.Sparse():
-            from importlib import import_module
-
             return import_module("scipy.sparse").coo_array(next(arrays))
         case rt.Struct(_, fields):
             return {name: nest(field, arrays) for name, field in fields}

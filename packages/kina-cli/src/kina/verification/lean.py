@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -32,7 +32,7 @@ class _Unanswered(Exception):
 
 
 def check(module: Module, partition: Partition | None) -> Iterator[Item]:
-    checks = {"Lean: core": lambda: _core(module)}
+    checks: dict[str, Callable[[], tuple[Status, str]]] = {"Lean: core": lambda: _core(module)}
     if partition:
         checks["Lean: plan"] = lambda: _plan(partition)
     for name, run in checks.items():

@@ -13,7 +13,6 @@ from kina.verification.report import Item, place_of
 from kina_hw import bounds
 from kina_hw.plan import verify as plans
 from kina_hw.tile import verify as tiles
-from kina_smt import Solver
 from kina_types.core.ir import Module
 from kina_types.core.verify import verify
 
@@ -24,8 +23,7 @@ _PROOF_SECONDS = 600
 
 def check_core(job: Job, device: Job) -> Iterator[Item]:
     """A pass that changes nothing has no item."""
-    solver = Solver()
-    yield _core("typed core", job.program.module, solver, flat=False)
+    yield _core("typed core", job.program.module, flat=False)
     stages = {
         "stage": job.after("stage").module,
         "structure": job.after("structure").module,
@@ -36,7 +34,7 @@ def check_core(job: Job, device: Job) -> Iterator[Item]:
     last = None
     for name, module in stages.items():
         if module is not last:
-            yield _core(name, last := module, solver)
+            yield _core(name, last := module)
 
 
 def check_lowering(job: Job) -> Iterator[Item]:
@@ -55,7 +53,7 @@ def check_lowering(job: Job) -> Iterator[Item]:
                 step.name, partial(plans.verify, product, owns), f"{claim}; no argument is written"
             )
         elif product is not before:
-            item = _core(step.name, product, Solver())
+            item = _core(step.name, product)
         else:
             continue
         yield item
@@ -83,10 +81,15 @@ def check_bounds(program: kina_hw.Program) -> Iterator[Item]:
         yield Item("bounds", "not covered", detail, counts={"accesses": count, "of": total})
 
 
-def _core(name: str, module: Module, solver: Solver, flat: bool = True) -> Item:
+def _core(name: str, module: Module, flat: bool = True) -> Item:
+    solver = bounds.SurveyingSolver()
     match verify(module, solver, flat):
         case [fault, *_]:
-            return Item(name, "failed", f"{fault.code}: {fault.message}", place_of(fault.span))
+            return Item(
+                name, "failed", f"{fault.code}: {fault.message}".replace("\n", ": "), place_of(fault.span)
+            )
+        case _ if solver.undecided:
+            return Item(name, "not covered", f"the solver could not decide whether {solver.undecided[0]}")
         case _:
             return Item(name, "proved", _TYPED)
 

@@ -59,4 +59,4 @@ def spelt(values: Mapping[str, object]) -> str:
 
 
 def place_of(span: Span | None) -> str | None:
-    return span and f"{span.source.name}:{span.line}:{span.column}"
+    return f"{span.source.name}:{span.line}:{span.column}" if span else None

@@ -231,7 +231,7 @@ class _Run:
         own = Obligation(self.function.name, self.span, path, self.generics, None, access)
         if pointer.block:
             start += pointer.offset
-            goals = [start, pointer.block.bytes - start - size]
+            goals = [start, pointer.block.size - start - size]
             if pointer.tally is not None and isinstance(access.op, ir.Store):
                 # It either misses the tally, or keeps it in range.
                 stored = access.operands[0]
@@ -240,7 +240,7 @@ class _Run:
                     goals += [value, pointer.tally - value]
                 else:
                     goals.append(start - _SLOT)
-            own = replace(own, goals=tuple(goals), extent=(start, start + size, pointer.block.bytes))
+            own = replace(own, goals=tuple(goals), extent=(start, start + size, pointer.block.size))
         self.found.append(own)
 
     # Loops.
@@ -342,8 +342,8 @@ class _Run:
             path = path.given(below(digit.value, radix))
         following = [values.number(result, trial) for result in body.results]
         gain = spelt(following) - spelt([digit.value for digit in digits]) - 1
-        for parameter, digit in zip(body.parameters[1:], spelling(index), strict=True):
-            frame.values[parameter] = symbols.alias(digit).value
+        for parameter, value in zip(body.parameters[1:], spelling(index), strict=True):
+            frame.values[parameter] = symbols.alias(value).value
         supports = frozenset().union(*[values.number(x, frame).variables for x in body.parameters[1:]])
         in_range = [x for d, radix in zip(following[1:], radices, strict=True) for x in (d, radix - 1 - d)]
         self._require(path, [gain, -gain, *in_range], supports)
@@ -368,23 +368,23 @@ class _Run:
             case notes.Spans(term, size):
                 pointer, size = values.pointer(term.operand, frame), values.size(size, frame)
                 if isinstance(pointer, Pointer) and pointer.block:
-                    room = pointer.block.bytes - pointer.offset - size
+                    room = pointer.block.size - pointer.offset - size
                     if (room, pointer.offset) != (ZERO, ZERO):
-                        extent = (pointer.offset, pointer.offset + size, pointer.block.bytes)
+                        extent = (pointer.offset, pointer.offset + size, pointer.block.size)
                         place = (self.function.name, self.span, frame.path, self.generics)
                         self.found.append(Obligation(*place, (pointer.offset, room), extent=extent))
                         self._replace(term.operand, Pointer(Block(size), indexes=pointer.indexes), frame)
                 elif self.function.role is Role.HOST:
                     self._replace(term.operand, Pointer(Block(size)), frame)
             case notes.Indexes(term, bound, atoms):
-                size = None if bound is None else values.size(bound, frame, atoms)
+                limit = None if bound is None else values.size(bound, frame, atoms)
                 value = values.get(term.operand, frame)
                 if isinstance(value, Pointer):
-                    self._replace(term.operand, replace(value, indexes=size), frame)
-                elif isinstance(value, Dim) and size is not None:
-                    frame.path = frame.path.given(below(value, size))
+                    self._replace(term.operand, replace(value, indexes=limit), frame)
+                elif isinstance(value, Dim) and limit is not None:
+                    frame.path = frame.path.given(below(value, limit))
                     if (symbol := self.symbols.of(value)) and not symbol.facts:
-                        symbol.extents.append((size, 1))
+                        symbol.extents.append((limit, 1))
             case notes.Counts(term, extent, atoms, lanes):
                 if symbol := self.symbols.of(values.number(term.operand, frame)):
                     symbol.extents.append((values.size(extent, frame, atoms), lanes))

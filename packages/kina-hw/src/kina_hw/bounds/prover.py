@@ -228,7 +228,7 @@ class Prover:
             size, (rows, rest) = symbol.value, split(goal, symbol.name)
             if not self._near(size, path):
                 continue
-            ways = [(rows,)] if self.symbols.interval(rest)[0] >= 0 else []
+            ways: list[tuple[Dim, ...]] = [(rows,)] if self.symbols.interval(rest)[0] >= 0 else []
             for parts in ways or [(size + rest, rows - 1), (rest, rows), (rows + rest, rows, size - 1)]:
                 if all(self.samples.breaking(part, path) is None for part in parts) and all(
                     self._polynomial(part, path) for part in parts

@@ -68,11 +68,14 @@ class Sample(dict[str, int]):
 
 class Samples:
     def __init__(self, symbols: Symbols) -> None:
+        self._symbols = symbols
         self._all = [Sample(symbols, number) for number in range(_COUNT)]
         self._on: dict[Path, list[Sample]] = {}
 
     def breaking(self, goal: Dim, path: Path) -> Sample | None:
         """One that follows the path, and makes the goal negative. Smaller sizes come first."""
+        if self._symbols.interval(goal)[0] >= 0:
+            return None
         for sample in self._following(path):
             with suppress(_Impossible):
                 if goal.evaluate(sample) < 0:

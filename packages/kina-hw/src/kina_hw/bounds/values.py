@@ -27,7 +27,7 @@ _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": 
 class Block:
     """`threads` is set for a `kina_call`, and `content` for a constant."""
 
-    bytes: Dim
+    size: Dim
     threads: Dim | None = None
     content: bytes = b""
 
@@ -166,16 +166,16 @@ class Values:
     def _any(self, primitive: str, operands: list[Value], source: Scalar, result: Scalar) -> Value:
         """The operations that are modelled at every width."""
         symbols = self.symbols
-        match primitive, *operands:
-            case "splat", value:
+        match primitive, operands:
+            case "splat", [value]:
                 return value
-            case "offset", Pointer() | Either() as pointer, Dim() as count:
+            case "offset", [Pointer() | Either() as pointer, Dim() as count]:
                 return _moved(pointer, count)
-            case "select", Compare() | And() | Or() | Not() as condition, chosen, other:
+            case "select", [Compare() | And() | Or() | Not() as condition, chosen, other]:
                 return self._select(condition, chosen, other)
-            case name, Dim() as left, Dim() as right if name in _COMPARISONS:
+            case name, [Dim() as left, Dim() as right] if name in _COMPARISONS:
                 return symbols.compare(_COMPARISONS[name], left, right)
-            case "convert", Dim() as value if result is not Scalar.I1:
+            case "convert", [Dim() as value] if result is not Scalar.I1:
                 least, most = symbols.interval(value)
                 half = 1 << result.bits - 1
                 if result.bits > source.bits or -half <= least <= most < half:
@@ -186,7 +186,7 @@ class Values:
                 narrow.facts = (implies(fits, Compare("==", narrow.value, value)),)
                 narrow.facts += (Compare("==", narrow.value, value - wraps.value * 2 * half),)
                 return narrow.value
-            case "convert", Compare() | And() | Or() | Not() as flag:
+            case "convert", [Compare() | And() | Or() | Not() as flag]:
                 return symbols.choose(flag, ONE, ZERO)
         flags = tuple(x for x in operands if isinstance(x, Fact))
         if len(flags) == 2 and primitive in ("and", "or"):

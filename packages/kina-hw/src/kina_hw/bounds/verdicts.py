@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
+from itertools import islice
 from math import inf
 
 from kina_hw.bounds.execution import Obligation, obligations
@@ -68,7 +69,15 @@ def prove(program: ir.Program, seconds: float = inf) -> Verdict:
     reasons: dict[Obligation, str] = {each: _UNTRACED for each in listed if each.goals is None}
     # Of goals that differ only in a constant, as those of a register tile do, the first implies the rest.
     goals = sorted(((x, goal) for x in listed for goal in x.goals or ()), key=lambda pair: pair[1].offset)
-    searches, fault = _MOST_SEARCHES, None
+    # A sample shows most faults at once, and spares the search for proofs that do not exist.
+    broken = (
+        _fault(prover, each, goal)
+        for each, goal in goals
+        if each.extent
+        and prover.samples.breaking(goal, each.path) is not None
+        and _is_exact(prover.symbols, each, goal)
+    )
+    searches, fault = _MOST_SEARCHES, next(filter(None, islice(broken, _MOST_SEARCHES)), None)
     for obligation, goal in goals:
         if obligation in reasons:
             continue
