@@ -84,6 +84,7 @@ def test_conversions(source, target, collectives):
         ("any(x > 0, axis = 0)", ["all_reduce a"]),
         ("argmax(floor(x), axis = 0)", ["all_reduce a", "all_reduce a"]),
         ("reshape(x, [R * C])", []),
+        ("flatten(x[:, 1:]) * f32(iota(R * (C - 1)))", []),
         ("reshape(transpose(x), [C * R])", ["all_gather a"]),
         ("concat([x, x[:, ::2]], axis = 1)", []),
         ("cumsum(x, axis = 0)", ["all_gather a"]),

@@ -93,10 +93,11 @@ class Context:
         if (extent, axes) not in self._blocks:
             devices = self.grid.devices(axes)
             block = extent // devices
-            if len(extent.terms) == 1 and extent.atom is None and long_division(extent, devices)[1].terms:
+            if extent.atom is None and long_division(extent, devices)[1].terms:
                 for factor in map(Dim.of_atom, extent.atoms):
-                    if self.proves_even(factor, axes):
-                        block = long_division(extent, factor)[0] * (factor // devices)
+                    others, rest = long_division(extent, factor)
+                    if not rest.terms and self.proves_even(factor, axes):
+                        block = others * (factor // devices)
                         break
             self._blocks[extent, axes] = block
         return self._blocks[extent, axes]
