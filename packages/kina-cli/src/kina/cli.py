@@ -8,15 +8,17 @@ import sys
 from collections.abc import Sequence
 
 from kina import __version__
-from kina.commands import UsageError, build, check, emit, plan, run, toolchain, verify
+from kina.commands import UsageError, build, check, emit, fmt, lsp, plan, run, toolchain, verify
 
 _COMMANDS = {
     "check": check,
+    "fmt": fmt,
     "run": run,
     "plan": plan,
     "build": build,
     "emit": emit,
     "verify": verify,
+    "lsp": lsp,
     "toolchain": toolchain,
 }
 

@@ -251,7 +251,6 @@ class _Run:
         initial = {
             n: values.number(x, frame) for n, x in enumerate(instruction.operands[3:]) if x.type == INDEX
         }
-        self._require(frame.path, [step - 1] if step.constant is None or step.constant < 1 else [])
         passes, done = stop - start, None
         if step != ONE:
             passes = symbols.quotient(passes + step - 1, step)
@@ -259,6 +258,7 @@ class _Run:
             if step.constant is None:
                 done.facts = ()
         index = symbols.counter(start, stop)
+        self._require(frame.path, [step - 1], frozenset([index.name]))
         if done:
             index.likely = start + done.value * step
             index.facts += (Compare("==", index.value, index.likely),)

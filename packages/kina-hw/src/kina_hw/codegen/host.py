@@ -162,6 +162,7 @@ class Host:
                 self.dims.bind(name, term)
             self.builder.note(notes.Given(statement.promises))
             self._note_sizes(statement.results)
+            self._note_indices(statement.results)
         else:
             self.dims.span = step.span
             self.builder.note(notes.Source(step.span))
