@@ -91,10 +91,11 @@ def test_many_tasks_give_the_same_bits_on_any_number_of_threads():
     both = Both(
         """fn f[N, D](x: f32[N, N], h: f32[N, D]) where D >= 1 {
       let a = sparse(x, csr)
-      (a @ h, transpose(a) @ h, a @ h[:, 0], dense(a * (h @ transpose(h))), dense(a @ a + transpose(a)))
+      let vectors = (a @ h[:, 0], h[:, 0] @ a, max(sparse(x, coo), 0))
+      (a @ h, transpose(a) @ h, vectors, dense(a * (h @ transpose(h))), dense(a @ a + transpose(a)))
     }"""
     )
-    x = holes(600, 600, density=0.15, dtype="f32") / 8
+    x = holes(600, 600, density=0.26, dtype="f32") / 8
     x[7] = 1
     arrays = x, normal(600, 80)
     both.agree(*arrays, interpreted=False, tolerance=1e-3)

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from math import prod
 
-from kina_smt import Dim
-from kina_sparse.stored.building import Emitter, Nest, tensor
+from kina_smt import Dim, maximum, minimum
+from kina_sparse.stored.building import GRAIN, Emitter, Nest, Parts, tensor
 from kina_sparse.stored.knowledge import Contraction, Knowledge
 from kina_sparse.stored.patterns import (
     Cursor,
@@ -24,11 +24,14 @@ from kina_sparse.stored.sampling import Sampler, wide
 from kina_sparse.stored.terms import add, cast, compute, divide, multiply, row_major, subtract, term
 from kina_types.core import nests, ops
 from kina_types.core.ir import Value
-from kina_types.core.nests import COMBINE, Expr, Fold, FoldKind
+from kina_types.core.nests import COMBINE, Buffer, Expr, Fold, FoldKind
 from kina_types.core.types import DType, TensorType
 
 # Where entries scatter over the result, threads share its columns instead, in stretches of whole cache lines.
 _COLUMNS = 32
+# Where it has no columns, each task has a result of its own, given this many entries for each element.
+_ENTRIES_PER_COPY = 4
+_MOST_COPIES = 16
 
 
 def accumulate(emitter: Emitter, known: Knowledge, contraction: Contraction) -> Value:
@@ -119,10 +122,10 @@ class _Accumulator:
         held = [(level.axis, level.part) for level in self.pattern.levels]
         owned = [n for n, part in enumerate(held) if part[0] in self.axes and part not in held[:n]]
         if all(self.pattern.levels[depth].kind == "dense" for depth in owned):
-            self._gather([loop for loop in self.loops if len(loop.cursor.keys) - 1 in owned])
+            made = self._gather([loop for loop in self.loops if len(loop.cursor.keys) - 1 in owned])
         else:
-            self._scatter()
-        result = self.emitter.reshape(self.nest.finish()[0], self.shape)
+            made = self._scatter() if self.top_kept or self.vectors else self._scatter_to_copies()
+        result = self.emitter.reshape(made, self.shape)
         return self.emitter.transpose(result, [self.order.index(label) for label in self.contraction.result])
 
     def _element(self, first_column: Expr) -> tuple[Expr, Expr]:
@@ -146,7 +149,7 @@ class _Accumulator:
         ):
             yield
 
-    def _gather(self, outer: Sequence[Loop]) -> None:
+    def _gather(self, outer: Sequence[Loop]) -> Value:
         """Dense levels reach each element of the result once, so registers sum it and write it once."""
         value, place = self._element(term(0))
         for loop in reversed([loop for loop in self.loops if loop not in outer]):
@@ -154,14 +157,35 @@ class _Accumulator:
         result = self.nest.result(value.dtype, *(self.shape or [Dim.of(1)]))
         with self._opened(outer, self.free):
             self.nest.write(result, place, value)
+        return self.nest.finish()[0]
 
-    def _scatter(self) -> None:
-        nest, kind, dtype = self.nest, self.contraction.kind, wide(self.contraction.sparse.dtype)
-        result = nest.result(dtype, *self.shape)
-        nest.fill(result, prod(self.shape, start=Dim.of(1)), nests.identity(kind, dtype))
+    def _started(self, *shape: Dim) -> Buffer:
+        dtype = wide(self.contraction.sparse.dtype)
+        result = self.nest.result(dtype, *shape)
+        self.nest.fill(result, prod(shape, start=Dim.of(1)), nests.identity(self.contraction.kind, dtype))
+        return result
+
+    def _combine(self, result: Buffer, value: Expr, place: Expr) -> None:
+        combined = compute(COMBINE[self.contraction.kind], self.nest.read(result, place), value)
+        self.nest.write(result, place, combined)
+
+    def _scatter(self) -> Value:
+        result = self._started(*self.shape)
         with self._columns() as (first, free), self._opened(self.loops, free):
-            value, place = self._element(first)
-            nest.write(result, place, compute(COMBINE[kind], nest.read(result, place), value))
+            self._combine(result, *self._element(first))
+        return self.nest.finish()[0]
+
+    def _scatter_to_copies(self) -> Value:
+        """Any entry may reach any element, as in `v @ csr`, so tasks share the entries and not the result."""
+        nest, size = self.nest, prod(self.shape, start=Dim.of(1))
+        affordable = self.pattern.count // (size * _ENTRIES_PER_COPY + GRAIN)
+        copies = maximum(minimum(affordable, Dim.of(_MOST_COPIES)), Dim.of(1))
+        result, parts = self._started(copies, size), Parts(nest.size(copies), nest.local("copy"))
+        with threaded(nest, self.loops, parts), opened(nest, self.free):
+            value, place = self._element(term(0))
+            self._combine(result, value, add(multiply(parts.own, nest.size(size)), place))
+        op = ops.Reduce(self.contraction.kind, (0,), False)
+        return self.emitter.emit(op, nest.finish(), TensorType(result.dtype, (size,)))
 
     @contextmanager
     def _columns(self) -> Iterator[tuple[Expr, Sequence[Loop]]]:

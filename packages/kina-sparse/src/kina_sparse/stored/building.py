@@ -6,7 +6,7 @@ import itertools
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from kina_smt import Dim
 from kina_sparse.stored.terms import Term, add, cast, clamp, compute, divide, multiply, term
@@ -19,7 +19,7 @@ from kina_types.core.types import DType, TensorType
 T = TypeVar("T")
 
 # The least work, in entries of a cheap loop, that repays a task; and the most tasks.
-_GRAIN = 1 << 15
+GRAIN = 1 << 15
 MOST_TASKS = 64
 
 
@@ -30,6 +30,13 @@ def tensor(value: Value) -> TensorType:
 
 def vector(dtype: DType, length: Dim | int) -> TensorType:
     return TensorType(dtype, (Dim.of(length),))
+
+
+class Parts(NamedTuple):
+    """So many tasks, and the name of the one at hand."""
+
+    tasks: Expr
+    own: Local
 
 
 class Emitter:
@@ -240,7 +247,7 @@ class Nest:
     # Threads. How work is cut depends on sizes alone.
 
     def task_count(self, work: Expr) -> Local:
-        return self.let("tasks", clamp(divide(work, _GRAIN), 1, MOST_TASKS))
+        return self.let("tasks", clamp(divide(work, GRAIN), 1, MOST_TASKS))
 
     @contextmanager
     def each(self, count: Expr, index: Local | None = None) -> Iterator[Local]:
@@ -254,11 +261,14 @@ class Nest:
 
     @contextmanager
     def balanced(
-        self, count: Expr, work_before: Callable[[Expr], Expr], cost: Term = 1
+        self, count: Expr, work_before: Callable[[Expr], Expr], cost: Term | Parts = 1
     ) -> Iterator[tuple[Expr, Expr]]:
-        """Cuts `0..count` into stretches of equal work, and gives each task's. A unit of work has `cost`."""
+        """Cuts `0..count` into stretches of equal work, and gives each task's.
+
+        How many there are follows from the `cost` of a unit of work, unless the parts are given instead.
+        """
         total = self.let("work", work_before(count))
-        tasks = self.task_count(multiply(total, cost))
+        tasks, index = cost if isinstance(cost, Parts) else (self.task_count(multiply(total, cost)), None)
         share = self.let("share", add(divide(total, tasks), 1))
 
         def cut(task: Expr) -> Expr:
@@ -266,7 +276,7 @@ class Nest:
                 0, count, lambda n: compute("less_equal", multiply(task, share), work_before(n))
             )
 
-        with self.range(0, tasks, "tasks") as task:
+        with self.range(0, tasks, "tasks", index) as task:
             yield self.let("start", cut(task)), self.let("stop", cut(add(task, 1)))
 
     def fill(self, buffer: Buffer, count: Dim, value: Term) -> None:

@@ -26,8 +26,6 @@ from kina_types.core.refinements import Format
 from kina_types.core.types import DType, TensorType
 from kina_types.core.walk import blocks_of, nested, used_values
 
-_LAZY = (ops.Map, ops.Broadcast, ops.Transpose, ops.Reshape, ops.Contract)
-
 
 class Plain(Enum):
     """A value that passes as it is. Zeros may yet turn out to be the start of a sparse sum."""
@@ -328,16 +326,8 @@ class Lowering(Inference):
                 operands[place] = replace(operand)
                 format_ = how if isinstance(how, Format) else how.format
                 known.sparse[operands[place]] = self.converted(operand, format_)
-        shapes = {sparse.pattern.shape for sparse in known.sparse.values()}
-
-        def is_repeated(statement: Statement) -> bool:
-            """As an argument, a value that is only sampled or is constant would be stored."""
-            result = statement.results[0]
-            is_lazy = isinstance(statement.op, _LAZY) and tensor(result).shape in shapes
-            return result not in known.sparse and (is_lazy or result in known.filled or result in known.fills)
-
         name = f"{self.function.name}'loop{len(self.program.functions)}"
-        function, call = as_call(loop, operands, self.function, name, is_repeated)
+        function, call = as_call(loop, operands, self.function, name, known)
         self.program.functions[function.name] = function
         self.run([call])
 

@@ -21,8 +21,6 @@ def _called(op: ops.Op) -> str:
             return f"`{name}`"
         case ops.Contract():
             return "this product"
-        case ops.Collective():
-            return "a change of layout"
         case _:
             names = {"Gather": "indexing by a tensor", "Cumulate": "a running sum", "Grouped": "`route`"}
             names |= dict.fromkeys(("Update", "Scatter"), "assigning to a part")
@@ -36,6 +34,10 @@ def fills_in(statement: Statement) -> SparseError:
 
 
 def unsupported(statement: Statement, why: str = "") -> SparseError:
+    if isinstance(statement.op, ops.Collective):
+        why = "no collective moves a sparse tensor"
+        help = f"give the tensors that meet here the same layout, or {_DENSE}"
+        return _error("K5120", "this would move a sparse tensor between devices", statement.span, why, help)
     why = why or f"{_called(statement.op)} needs a dense tensor"
     return _error("K5120", "this cannot be done to a sparse tensor", statement.span, why, _DENSE)
 

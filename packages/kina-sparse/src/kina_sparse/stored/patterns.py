@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from kina_smt import Dim
-from kina_sparse.stored.building import Emitter, Nest, tensor, vector
+from kina_sparse.stored.building import Emitter, Nest, Parts, tensor, vector
 from kina_sparse.stored.terms import Term, add, compute, divide, multiply, subtract, term
 from kina_types.core import nests
 from kina_types.core.ir import Value
@@ -269,7 +269,7 @@ def opened(nest: Nest, loops: Sequence[Loop], last: nests.Schedule = "serial") -
 
 @contextmanager
 def threaded(
-    nest: Nest, loops: Sequence[Loop], cost: Term, last: nests.Schedule = "serial"
+    nest: Nest, loops: Sequence[Loop], cost: Term | Parts, last: nests.Schedule = "serial"
 ) -> Iterator[None]:
     """Opens loops that begin at the root, with the first cut into stretches of equally many entries."""
     first, pattern = loops[0], loops[0].cursor.pattern

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from kina_smt import Compare, Dim, Fact, Not
+from kina_sparse.stored.building import tensor
+from kina_sparse.stored.knowledge import Knowledge
 from kina_types.core import ops
 from kina_types.core.facts import in_range
 from kina_types.core.ir import Block, Function, Generic, Statement, Value
 from kina_types.core.walk import blocks_of, free_values, nested
+
+_SAMPLED = (ops.Map, ops.Broadcast, ops.Transpose, ops.Reshape, ops.Contract)
 
 
 def as_call(
@@ -17,9 +21,9 @@ def as_call(
     start: Sequence[Value],
     within: Function,
     name: str,
-    is_repeated: Callable[[Statement], bool],
+    known: Knowledge,
 ) -> tuple[Function, Statement]:
-    """The function and its first call. It has its own copy of each statement outside that `is_repeated`."""
+    """The function, and its first call on the values that the loop should `start` from."""
     op = loop.op
     assert isinstance(op, ops.For | ops.While)
     body = op.body
@@ -29,7 +33,7 @@ def as_call(
     earlier = list(nested(within.body))
     needed, repeated = {x for block in blocks_of(op) for x in free_values(block)}, list[Statement]()
     for each in reversed(earlier[: earlier.index(loop)]):
-        if not needed.isdisjoint(each.results) and is_repeated(each):
+        if not needed.isdisjoint(each.results) and _is_repeated(each, known):
             repeated.insert(0, each)
             needed.update(each.operands)
     head = (*repeated, *(op.condition.statements if isinstance(op, ops.While) else ()))
@@ -63,6 +67,17 @@ def as_call(
         span=loop.span,
     )
     return function, call(first, start, loop.results)
+
+
+def _is_repeated(statement: Statement, known: Knowledge) -> bool:
+    """Whether the function needs its own copy: an argument is stored, even if it is constant or sampled."""
+    result = statement.results[0]
+    if result in known.sparse or blocks_of(statement.op) or isinstance(statement.op, ops.Call):
+        return False
+    is_large = any(tensor(result).shape == sparse.pattern.shape for sparse in known.sparse.values())
+    return (
+        (is_large and isinstance(statement.op, _SAMPLED)) or result in known.filled or result in known.fills
+    )
 
 
 def _scope(
