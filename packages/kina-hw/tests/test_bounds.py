@@ -12,7 +12,7 @@ from kina_hw import bounds
 from kina_hw.bounds.prover import Prover
 from kina_hw.bounds.symbols import ZERO, Path, Symbols
 from kina_hw.codegen import host, microkernel, scope, tasks
-from kina_smt import Dim
+from kina_smt import Compare, Dim, Discharged, Refuted
 
 TARGET = kina_hw.target_named("x86-64-v4")
 ADD = "fn f[M, N](a: f32[M, N], b: f32[N]) -> f32[M, N] { a + b }"
@@ -128,3 +128,12 @@ def test_the_rules_agree_with_brute_force():
         goal = rows * columns - ((column.value + across) * rows + row.value + down) - spare
         true = all(m * n - ((j + across) * m + i + down) - spare >= 0 for m, n, i, j in points)
         assert prover.proves(goal, Path()) == true
+
+
+def test_the_solver_for_strips_decides_what_it_can_and_refuses_what_is_false():
+    index, count, share = map(Dim.var, ("i", "H", "k"))
+    facts = [Compare(">=", share, Dim.of(1)), Compare("<", index, (count + share - 1) // share)]
+    solver = bounds.SurveyingSolver()
+    assert solver.discharge(facts, Compare("<", index * share, count)) == Discharged()
+    assert isinstance(solver.discharge(facts, Compare("<=", (index + 1) * share, count)), Refuted)
+    assert solver.undecided == []

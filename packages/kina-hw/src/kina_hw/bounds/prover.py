@@ -38,6 +38,11 @@ class Prover:
         self._steps = _STEPS_PER_GOAL
         return self._flat(goal, path)
 
+    def locally(self, goal: Dim, path: Path) -> bool:
+        """As `readily`, from the nearest definitions alone."""
+        self._steps = _STEPS_PER_GOAL
+        return self._near(goal, path)
+
     def _by(self, rule: str, goal: Dim, path: Path, attempt: Callable[[Dim, Path], bool]) -> bool:
         least, most = self.symbols.interval(goal)
         if least >= 0:
@@ -79,8 +84,8 @@ class Prover:
             return (
                 self._climb(goal, path, _CLIMB, None)
                 or self._near(goal, path)
-                or self.oracle.proves(at_most(0, goal), path)
                 or self._climb(goal, path, _CLIMB, self._near)
+                or self.oracle.proves(at_most(0, goal), path)
             )
 
         return self._by("flat", goal, path, attempt)

@@ -239,13 +239,13 @@ class Values:
 
     def _floor(self, left: Dim, right: Dim, frame: Frame) -> Dim:
         return self.symbols.quotient(
-            left, right, "plain" if self._prover.readily(left, frame.path) else "floor"
+            left, right, "plain" if self._prover.locally(left, frame.path) else "floor"
         )
 
     def divide(self, left: Dim, right: Dim, frame: Frame) -> tuple[Dim, Dim]:
         """The machine's quotient and remainder."""
         symbols = self.symbols
-        natural = all(self._prover.readily(goal, frame.path) for goal in (left, right - 1))
+        natural = self._prover.locally(left, frame.path) and self._prover.readily(right - 1, frame.path)
         quotient = symbols.quotient(left, right, "plain" if natural else "truncate")
         if right.constant is None:
             self._cap(quotient, left, right, frame)
