@@ -22,18 +22,24 @@ from kina_types.core.walk import callees, nested
 
 
 def check(text: str) -> Checked:
-    return _completed(kina_types.check(text))
+    return completed(kina_types.check(text))
 
 
 def check_file(path: str | os.PathLike[str], target: Target | None = None) -> Checked:
     """With a target, also whether the program can be compiled for it."""
-    return _completed(kina_types.check_file(path), target)
+    return completed(kina_types.check_file(path), target)
 
 
-def _completed(checked: Checked, target: Target | None = None) -> Checked:
+def is_complete(checked: Checked) -> bool:
+    """Whether `completed` has nothing to look at."""
+    module = checked.intact
+    return module is None or not (reaching(module) or mentions(module, Needs) or has_kernels(module))
+
+
+def completed(checked: Checked, target: Target | None = None) -> Checked:
     module = checked.intact
     found: list[Diagnostic] = []
-    if module is not None and (functions := _reaching(module)):
+    if module is not None and (functions := reaching(module)):
         from kina.inferring import faults
 
         # Each side of an `if target has` is staged for some target.
@@ -65,7 +71,7 @@ def _completed(checked: Checked, target: Target | None = None) -> Checked:
     return replace(checked, diagnostics=diagnostics, module=None if is_refused else checked.module)
 
 
-def _reaching(module: Module) -> list[Function]:
+def reaching(module: Module) -> list[Function]:
     """The functions that have a refinement or a route, and then those that call them, however indirectly."""
     found = {
         function.name: function

@@ -8,7 +8,7 @@ from typing import Literal
 
 from kina_syntax.source import Span
 
-__all__ = ["Diagnostic", "Severity", "render"]
+__all__ = ["Diagnostic", "Fix", "Severity", "render"]
 
 Severity = Literal["error", "warning"]
 
@@ -17,12 +17,21 @@ _CONTEXT = 100  # characters of a long line kept on each side of where the span 
 
 
 @dataclass(frozen=True)
+class Fix:
+    """An edit that may cure a problem: `text` in place of `span`."""
+
+    title: str
+    span: Span
+    text: str
+
+
+@dataclass(frozen=True)
 class Diagnostic:
     """A problem at a place.
 
     `title` says what is wrong, `label` is written beside the span, each of `notes` gets a line below it,
     and `help` says what to do. `related` points at other places that matter. `counterexample` is for
-    tools and is not shown, so say it in words in a note too.
+    tools and is not shown, so say it in words in a note too. `fixes` are for editors, likeliest first.
     """
 
     severity: Severity
@@ -34,6 +43,7 @@ class Diagnostic:
     help: str | None = None
     counterexample: dict[str, int] | None = field(default=None, hash=False)
     related: tuple[tuple[Span, str], ...] = ()
+    fixes: tuple[Fix, ...] = field(default=(), compare=False)
 
     @property
     def file(self) -> str:

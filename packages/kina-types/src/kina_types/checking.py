@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kina_syntax import Diagnostic, Source, read_source
+from kina_syntax.reading import MAX_SIZE, too_large
 from kina_types.checker.program import check_program
+from kina_types.checker.units import Watch
 from kina_types.core.ir import Module
 from kina_types.core.tiles import with_tile_sizes
 
@@ -47,9 +49,16 @@ def check_file(path: str | os.PathLike[str]) -> Checked:
     return Checked([source], None, ()) if isinstance(source, Diagnostic) else _check(source, Path(path))
 
 
-def _check(source: Source, path: Path | None) -> Checked:
+def check_watched(source: Source, path: Path | None, watch: Watch) -> Checked:
+    """Checks an editor's text, and fills `watch.seen`."""
+    return _check(source, path, watch)
+
+
+def _check(source: Source, path: Path | None, watch: Watch | None = None) -> Checked:
+    if len(source.text) > MAX_SIZE:
+        return Checked([too_large(source.name)], None, ())
     if path is None or path.suffix != ".kir":
-        diagnostics, module, sources, intact = check_program(source, path)
+        diagnostics, module, sources, intact = check_program(source, path, watch)
         return Checked(
             diagnostics, module and with_tile_sizes(module), sources, intact and with_tile_sizes(intact)
         )

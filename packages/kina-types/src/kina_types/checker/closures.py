@@ -110,7 +110,7 @@ def _enter(
             written = type_forms.marked(outer, parameter.type)
             value = conversion.convert(scope, operand, written.type, f"`{parameter.name}` of {name}")
             term = marks.apply(scope.at(parameter.span), value, written.marks)
-        inner.define(parameter.name, term)
+        inner.define(parameter.name, inner.seen(parameter.name_span, term))
     if node.result is not None:
         declared = type_forms.expectation(outer, node.result, f"the result of {name}")
         return expressions.checked(inner, node.body, declared)[0]

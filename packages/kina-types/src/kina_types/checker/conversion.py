@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NoReturn
 
 from kina_smt import Compare, Dim, maximum
-from kina_types.checker import closures, facts, integers, shapes
+from kina_syntax.diagnostic import Fix
+from kina_types.checker import closures, facts, fixes, integers, shapes
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import RefusedError, Scope
 from kina_types.checker.terms import (
@@ -317,17 +319,26 @@ def _subsumed(scope: Scope, operand: Operand, expected: Type, subject: str) -> V
     for goal in conditions:
         assert isinstance(goal, Compare)
         if not scope.evident(goal):
-            _demand_size(scope.at(operand.span), goal, f"{subject} must be {show(expected)}", operand.label)
+            _demand_size(
+                scope.at(operand.span),
+                goal,
+                f"{subject} must be {show(expected)}",
+                operand.label,
+                partial(fixes.rearranging, operand, expected),
+            )
     return actual
 
 
-def _demand_size(scope: Scope, goal: Compare, title: str, label: str) -> None:
+def _demand_size(
+    scope: Scope, goal: Compare, title: str, label: str, cures: Callable[[], Sequence[Fix]] = tuple
+) -> None:
     scope.demand(
         goal,
         Code.MISMATCH,
         title,
         label,
         lambda at: f"there is a size of {at(goal.left)} where {at(goal.right)} is needed",
+        cures=cures,
     )
 
 

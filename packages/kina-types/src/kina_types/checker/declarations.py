@@ -66,7 +66,7 @@ def _once(item: Item, stage: str, work: Callable[[Scope, Item], None]) -> None:
     if stage in item.started:
         return
     item.started.add(stage)
-    scope = Scope(item.unit, Frame(item.node.name), Body(), {}, item.node.name_span)
+    scope = Scope(item.unit, Frame(item.node.name, item.node), Body(), {}, item.node.name_span)
     try:
         scope.attempt(lambda: work(scope, item))
     except RecursionError:

@@ -90,7 +90,7 @@ def elaborate(scope: Scope, node: ast.Expr, expected: Expected | None = None) ->
     """The expression's term, or `FAILED` once its errors are reported. It need not have the expected type."""
     scope = scope.at(node.span)
     try:
-        return _elaborate(scope, node, expected)
+        return scope.seen(node.span, _elaborate(scope, node, expected))
     except RefusedError:
         return FAILED
     except TooComplexError as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from kina_syntax import Diagnostic, Source, Span, ast, parse, read_source
@@ -11,7 +11,7 @@ from kina_types.checker import declarations, effects, library, nodes
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import suggestion
 from kina_types.checker.terms import FAILED, Declared, EffectName, Sparsity, Term
-from kina_types.checker.units import Item, Run, Unit
+from kina_types.checker.units import Item, Run, Unit, Watch
 from kina_types.core import ops
 from kina_types.core.effects import BUILT_IN, RANDOM, faults
 from kina_types.core.ir import Function, Module
@@ -22,10 +22,10 @@ _UNREADABLE = "K1000"
 
 
 def check_program(
-    source: Source, path: Path | None
+    source: Source, path: Path | None, watch: Watch | None = None
 ) -> tuple[list[Diagnostic], Module | None, tuple[Source, ...], Module]:
     """Imports are found beside `path`, or without one in the working directory."""
-    loader = _Loader()
+    loader = _Loader(watch)
     loader.load_file(source, path, "")
     run = loader.run
     for unit in loader.own_units:
@@ -110,8 +110,10 @@ def _innermost_first(unit: Unit) -> Iterator[Item]:
 class _Loader:
     """`own_units` are the files that are not std's, each after those that it imports."""
 
-    def __init__(self) -> None:
-        self.run = Run(self._library)
+    def __init__(self, watch: Watch | None) -> None:
+        self.run = Run(self._library, watch)
+        self._read: Callable[[Path], Source | Diagnostic] = watch.read if watch else read_source
+        self._parse = watch.parse if watch else parse
         self.own_units: list[Unit] = []
         self.sources: list[Source] = []
         self._loaded: dict[str, Unit] = {}
@@ -121,7 +123,7 @@ class _Loader:
         key = os.path.realpath(path) if path else ""
         self.sources.append(source)
         self._loading[key] = source.name
-        module, diagnostics = parse(source)
+        module, diagnostics = self._parse(source)
         for diagnostic in diagnostics:
             self.run.report(diagnostic)
         unit = self._declare(module, path.parent if path else Path(), prefix)
@@ -213,7 +215,7 @@ class _Loader:
             )
         elif len(self._loading) >= _DEEPEST_IMPORT:
             self._error(Code.LIMIT, f"imports are nested more than {_DEEPEST_IMPORT} deep", span)
-        elif isinstance(source := read_source(path), Diagnostic):
+        elif isinstance(source := self._read(path), Diagnostic):
             if source.code == _UNREADABLE:
                 self._error(Code.NO_MODULE, f"there is no module {name}: {source.title}", span)
             else:

@@ -11,16 +11,17 @@ from itertools import islice
 from typing import NoReturn, TypeAlias, TypeVar
 
 from kina_smt import Dim, Discharged, Fact, Outcome, Quotient, Refuted, TooComplexError
-from kina_syntax import Diagnostic, Severity, Span
-from kina_types.checker import facts
+from kina_syntax import Diagnostic, Severity, Span, ast
+from kina_syntax.diagnostic import Fix
+from kina_types.checker import facts, fixes
 from kina_types.checker.codes import Code
-from kina_types.checker.terms import Closure, ListOf, Term, TupleOf, element_of
+from kina_types.checker.terms import FAILED, Closure, ListOf, Term, TupleOf, element_of
 from kina_types.checker.units import Unit
 from kina_types.core import ops
 from kina_types.core.ir import Block, Kind, Statement, Value
 from kina_types.core.refinements import Mesh
 from kina_types.core.substitute import components, free_variables
-from kina_types.core.types import CellType, EffectType, Index, TensorType, Type
+from kina_types.core.types import MAX_RANK, CellType, EffectType, Index, TensorType, Type
 
 # Says in words what goes wrong at a counterexample, given a way to evaluate dimensions there.
 Evaluate: TypeAlias = Callable[[Dim], int]
@@ -68,6 +69,7 @@ class Frame:
     """
 
     name: str
+    node: ast.Named
     kinds: dict[str, Kind] = field(default_factory=dict)
     spellings: dict[str, str] = field(default_factory=dict)
     positions: set[str] = field(default_factory=set)
@@ -155,6 +157,12 @@ class Scope:
         inner.assume(*known)
         return inner
 
+    def seen(self, span: Span, term: Term) -> Term:
+        """Tells an editor, if one is watching, what the text at `span` is."""
+        if (watch := self.unit.run.watch) is not None and term is not FAILED:
+            watch.seen.setdefault(span, []).append((term, self.frame.spellings))
+        return term
+
     # Building core.
 
     def define(self, name: str, term: Term) -> None:
@@ -198,6 +206,9 @@ class Scope:
         return value
 
     def _append(self, statement: Statement) -> None:
+        for result in statement.results:
+            if isinstance(result.type, TensorType) and (rank := len(result.type.shape)) > MAX_RANK:
+                self.refuse(Code.LIMIT, f"this tensor has {rank} axes, and may have {MAX_RANK}")
         self.body.statements.append(statement)
         body = self.body if isinstance(statement.op, _MayAssign) else None
         while body is not None:
@@ -297,6 +308,7 @@ class Scope:
         label: str = "",
         detail: Detail | None = None,
         help: str | None = None,
+        cures: Callable[[], Sequence[Fix]] = tuple,
     ) -> None:
         """Proves the goal, or refuses with the smallest counterexample."""
         if self.evident(goal):
@@ -314,7 +326,9 @@ class Scope:
         if not isinstance(outcome, Refuted):
             note = f"it could be neither proved nor refuted, so it may be that {title}"
             title = f"the solver could not decide whether `{facts.tidy(goal)}`"
-            self.refuse(Code.UNDECIDED, title, label, self._remedy(goal), (note,))
+            remedy, added = self._remedy(goal)
+            self.report("error", Code.UNDECIDED, title, label, remedy, (note,), None, (*cures(), *added))
+            raise RefusedError
         # A local dimension that only shares a bound with those of the goal has nothing to do with it.
         local = frozenset(self.frame.spellings)
         relevant = facts.connected(self.body.facts, goal.variables) - local
@@ -329,7 +343,8 @@ class Scope:
         written = self.frame.as_written(point, point)
         sizes = ", ".join(f"{name} = {value}" for name, value in written.items())
         note = f"with {sizes}, {said}" if point else said
-        self.report("error", code, title, label, help or self._remedy(goal), (note,), written)
+        remedy, added = self._remedy(goal)
+        self.report("error", code, title, label, help or remedy, (note,), written, (*cures(), *added))
         raise RefusedError
 
     def _discharge(self, goal: Fact) -> Outcome:
@@ -350,19 +365,19 @@ class Scope:
             self.measure(value)
         return True
 
-    def _remedy(self, goal: Fact) -> str | None:
+    def _remedy(self, goal: Fact) -> tuple[str | None, Sequence[Fix]]:
         """Suggests the fact that is missing, unless it could never hold."""
         solver, known = self.unit.run.solver, self.body.facts
         if not goal.variables or solver.evident(known, facts.opposite(goal)):
-            return None
+            return None, ()
         quotients = (atom for atom in facts.atoms(goal) if isinstance(atom, Quotient))
         exact = (facts.equal(atom.left % atom.right, facts.ZERO) for atom in quotients)
         missing = next((fact for fact in exact if solver.evident([*known, fact], goal)), facts.tidy(goal))
         if all(self.frame.kinds.get(name) is Kind.DIM for name in missing.variables):
-            return f"add `where {missing}` to {self.frame.name}"
+            return f"add `where {missing}` to {self.frame.name}", fixes.adding(self.frame.node, missing)
         if any(self.frame.kinds.get(name) is Kind.PACK for name in missing.variables):
-            return None
-        return f"test `{missing}` first, with `if` or `require`"
+            return None, ()
+        return f"test `{missing}` first, with `if` or `require`", ()
 
     # Diagnostics.
 
@@ -381,6 +396,7 @@ class Scope:
         help: str | None = None,
         notes: Sequence[str] = (),
         counterexample: dict[str, int] | None = None,
+        cures: Sequence[Fix] = (),
     ) -> None:
         spelled = self._spell(_LOCAL_NAME.findall(" ".join((title, label, help or "", *notes))))
 
@@ -401,6 +417,7 @@ class Scope:
                 help and spell(help),
                 counterexample,
                 related,
+                tuple(cures),
             )
         )
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from kina_smt import Dim
+from kina_syntax.diagnostic import Fix
 from kina_types.checker import facts, integers
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import Scope
@@ -116,6 +117,7 @@ def agree(
     title: str,
     label: str,
     help: str | None = None,
+    cures: Callable[[], Sequence[Fix]] = tuple,
 ) -> None:
     """Proves that two axes have the same size."""
     if left == right:
@@ -131,6 +133,7 @@ def agree(
         label,
         lambda at: f"an axis of size {at(left)} meets one of size {at(right)}",
         help,
+        cures,
     )
 
 

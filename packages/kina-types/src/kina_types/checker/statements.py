@@ -139,7 +139,7 @@ def bind(
             term: Term | None = found.term
             if mutable and term is not FAILED:
                 term = scope.attempt(lambda: _variable(scope, name, found, written))
-            scope.define(name, term or FAILED)
+            scope.define(name, scope.seen(pattern.span, term or FAILED))
             if isinstance(term, Dimension):
                 _respell(scope, term.dim, name)
         case ast.TuplePattern(patterns):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from kina_smt import Fact, Solver
-from kina_syntax import Diagnostic, ast
+from kina_syntax import Diagnostic, Source, Span, ast
 from kina_types.checker.terms import Expected, Mark, Term, TypeName
 from kina_types.core.ir import Function, Generic
 from kina_types.core.refinements import Mesh, Structure
@@ -112,6 +113,19 @@ class Unit:
     broken: set[str] = field(default_factory=set)
 
 
+@dataclass(frozen=True, slots=True)
+class Watch:
+    """An editor's view of a run: it supplies the files, and is told what each expression and binding is.
+
+    A closure is checked at each use, so a span may be seen as several terms. Each comes with the user's
+    spellings of its local dimensions.
+    """
+
+    read: Callable[[Path], Source | Diagnostic]
+    parse: Callable[[Source], tuple[ast.Module, tuple[Diagnostic, ...]]]
+    seen: dict[Span, list[tuple[Term, Mapping[str, str]]]] = field(default_factory=dict)
+
+
 @dataclass(eq=False, slots=True)
 class Run:
     """`needed` has the items that the core module is made of, in order. Checking one may add more.
@@ -121,6 +135,7 @@ class Run:
     """
 
     library: Callable[[str], Unit]
+    watch: Watch | None = None
     effects: dict[str, EffectItem] = field(default_factory=dict)
     solver: Solver = field(default_factory=Solver)
     diagnostics: dict[tuple[str, str, int, int], Diagnostic] = field(default_factory=dict)

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kina_smt import Dim
-from kina_types.checker import conversion, elementwise, shapes
+from kina_syntax.diagnostic import Fix
+from kina_types.checker import conversion, elementwise, fixes, shapes
 from kina_types.checker.builtins import reduce
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import Scope
@@ -55,7 +56,13 @@ def matmul(scope: Scope, left: Operand, right: Operand) -> Value:
     inner = other[-2:][0]
     is_flipped = len(other) >= 2 and one[-1] != inner and one[-1] == other[-1]
     help_ = f"did you mean `transpose({right.text})`?" if is_flipped else None
-    shapes.agree(scope, one[-1], inner, Code.CONTRACT, "the inner sizes of `@` differ", label, help_)
+    flippable = ((right, other[-1:], one[-1]), (left, one[-2:-1], inner))
+
+    def cures() -> list[Fix]:
+        return [fix for each, axes, met in flippable if axes == (met,) for fix in fixes.transposing(each)]
+
+    title = "the inner sizes of `@` differ"
+    shapes.agree(scope, one[-1], inner, Code.CONTRACT, title, label, help_, cures)
     rows, columns = ("m",)[: len(one) - 1], ("n",)[: len(other) - 1]
     factors = (
         _Factor(first, (*_batch(len(one) - 2), *rows, "k")),

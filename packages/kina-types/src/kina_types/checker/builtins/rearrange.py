@@ -6,7 +6,7 @@ from itertools import accumulate
 from operator import mul
 
 from kina_smt import Dim
-from kina_types.checker import conversion, facts, integers, shapes
+from kina_types.checker import conversion, facts, fixes, integers, shapes
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import Evaluate, Scope
 from kina_types.checker.terms import (
@@ -42,7 +42,9 @@ def reshape(scope: Scope, x: Operand, shape: Operand) -> Value:
         else:
             help = f"a `transpose` may be missing; {help}"
         title = f"this reshape to {show(target)} does more than split and merge neighbouring axes"
-        scope.report("warning", Code.SCRAMBLE, title, x.label, help)
+        scope.report(
+            "warning", Code.SCRAMBLE, title, x.label, help, cures=fixes.transposing(x, order) if order else ()
+        )
     return shapes.reshaped(scope, value, target)
 
 
