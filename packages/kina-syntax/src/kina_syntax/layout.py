@@ -20,6 +20,25 @@ DECLARATIONS = {
     word: word.upper()
     for word in ("fn", "struct", "type", "const", "import", "effect", "format", "structure")
 } | {"kernel": "FN"}
+# The words that this module may make into keywords.
+CONTEXTUAL = (
+    *(word for word in DECLARATIONS if word != "fn"),
+    *(
+        "where",
+        "with",
+        "handle",
+        "var",
+        "is",
+        "route",
+        "to",
+        "top",
+        "parallel",
+        "by",
+        "requires",
+        "target",
+        "has",
+    ),
+)
 
 _CONTINUED_AFTER = frozenset(
     ("SIGN", "STAR", "PRODUCT", "POWER", "COMPARE", "UPDATE", "AND", "OR", "NOT", "COLON", "DOT")

@@ -324,7 +324,9 @@ def _subsumed(scope: Scope, operand: Operand, expected: Type, subject: str) -> V
                 goal,
                 f"{subject} must be {show(expected)}",
                 operand.label,
-                partial(fixes.rearranging, operand, expected),
+                partial(
+                    fixes.rearranging, operand, expected.shape if isinstance(expected, TensorType) else ()
+                ),
             )
     return actual
 

@@ -8,7 +8,7 @@ from kina_smt import Fact
 from kina_syntax import Span, ast
 from kina_syntax.diagnostic import Fix
 from kina_types.checker.terms import Operand, own_type
-from kina_types.core.types import Pack, TensorType, Type
+from kina_types.core.types import Pack, Shape
 
 
 def adding(node: ast.Named, fact: Fact) -> Sequence[Fix]:
@@ -33,12 +33,12 @@ def transposing(operand: Operand, order: Sequence[int] | None = None) -> Sequenc
     return (Fix(title, operand.span, f"transpose({operand.span.text}{rest})"),)
 
 
-def rearranging(operand: Operand, expected: Type) -> Sequence[Fix]:
-    """The transpose that gives a tensor the expected shape, if there is one."""
+def rearranging(operand: Operand, want: Shape) -> Sequence[Fix]:
+    """The transpose that gives a tensor another shape, if there is one."""
     actual = own_type(operand.term)
-    if actual is None or not isinstance(expected, TensorType) or len(actual.shape) != len(expected.shape):
+    if actual is None or len(actual.shape) != len(want) or actual.shape == want:
         return ()
-    have, want = actual.shape, expected.shape
+    have = actual.shape
     if want == (*have[:-2], *have[:-3:-1]):
         return transposing(operand)
     order: list[int] = []

@@ -22,6 +22,12 @@ def module(name: str) -> ast.Module:
     return parse(Source(f"std/{file}", (_DIRECTORY / file).read_text(encoding="utf-8")))[0]
 
 
+def path(source: Source) -> Path | None:
+    """The file of a source that is std's."""
+    is_own = source.name.startswith("std/") and f"std.{Path(source.name).stem}" in names()
+    return _DIRECTORY.parent / source.name if is_own else None
+
+
 def module_declaring(name: str) -> str | None:
     for candidate in () if name.startswith("_") else names():
         declarations = module(candidate).declarations

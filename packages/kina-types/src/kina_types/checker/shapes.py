@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from kina_smt import Dim
 from kina_syntax.diagnostic import Fix
-from kina_types.checker import facts, integers
+from kina_types.checker import facts, fixes, integers
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import Scope
 from kina_types.checker.terms import (
@@ -150,14 +150,22 @@ def stretches(scope: Scope, axis: Dim | Pack, target: Dim | Pack) -> bool:
     return not scope.holds(facts.equal(axis, target)) and scope.holds(facts.equal(axis, facts.ONE))
 
 
-def meet(scope: Scope, left: Dim | Pack, right: Dim | Pack, code: Code, title: str, label: str) -> Dim | Pack:
+def meet(
+    scope: Scope,
+    left: Dim | Pack,
+    right: Dim | Pack,
+    code: Code,
+    title: str,
+    label: str,
+    cures: Callable[[], Sequence[Fix]] = tuple,
+) -> Dim | Pack:
     """The axis that two axes broadcast to."""
     if left == right or (isinstance(left, Dim) and is_one(scope, right)):
         return left
     if stretches(scope, left, right):
         return right
     if not stretches(scope, right, left):
-        agree(scope, left, right, code, title, label)
+        agree(scope, left, right, code, title, label, cures=cures)
     return left
 
 
@@ -169,10 +177,15 @@ def common_shape(scope: Scope, operands: Sequence[Operand]) -> Shape:
         return highest
     label = " and ".join(operand.label for operand, shape in zip(operands, shapes, strict=True) if shape)
     title = "these shapes do not broadcast"
+    first = highest
+
+    def cures() -> list[Fix]:
+        return [fix for operand in operands for fix in fixes.rearranging(operand, first)]
+
     for shape in shapes:
         if len(shape) == len(highest):  # Rule 1
             pairs = zip(highest, shape, strict=True)
-            highest = tuple(meet(scope, left, right, Code.BROADCAST, title, label) for left, right in pairs)
+            highest = tuple(meet(scope, *pair, Code.BROADCAST, title, label, cures) for pair in pairs)
     for shape in shapes:
         if len(shape) < len(highest):  # Rule 2
             _alignment(scope, shape, highest, title, label)

@@ -1,0 +1,1 @@
+"""The language server. Only `server` and `messages` know the protocol; the rest works on offsets."""
