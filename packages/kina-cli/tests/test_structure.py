@@ -390,3 +390,12 @@ def test_every_operation_and_function_has_a_rule():
     assert elementwise.UNIONS | elementwise.QUOTIENTS | elementwise.FILLING | special == set(
         get_args(ops.Elementwise)
     )
+
+
+def test_a_gradient_inside_a_gradient_keeps_the_declared_structure():
+    source = """fn f[N](a: f32[N, N] is lower, w: f32[N, N]) {
+      grad(fn(t) { sum(grad(fn(u) { sum(u * w) })(t)) * sum(t) })(a)
+    }"""
+    a, w = np.eye(3, dtype="f"), np.arange(9, dtype="f").reshape(3, 3)
+    expected = np.tril(np.full((3, 3), np.tril(w).sum()))
+    np.testing.assert_array_equal(kina.loads(source, backend="interpreter").f(a, w), expected)

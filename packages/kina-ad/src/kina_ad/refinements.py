@@ -32,6 +32,12 @@ class Declarations:
     def structures(self, value: Value) -> list[Structure]:
         return [op.structure for op in self._of(value) if isinstance(op, ops.Structured)]
 
+    def inherit(self, copy: Value, original: Value) -> None:
+        """A copy has the structures that were declared of its original."""
+        claims = self._claims.get(original, ())
+        if kept := tuple(claim for claim in claims if isinstance(claim[0], ops.Structured)):
+            self._claims[copy] = kept
+
     def any_stored(self, static: Static) -> bool:
         tensors = (leaf for leaf in leaves(static) if isinstance(leaf, Value))
         return bool(self._claims) and any(isinstance(op, ops.Stored) for x in tensors for op in self._of(x))

@@ -87,10 +87,17 @@ class Derivatives:
             context.region.names, span
         )
 
+    def _renamed(self, x: Static, span: Span | None) -> Computation[Static]:
+        """The input gets a name of its own, as the function may also have captured it."""
+        renamed = yield from _marked(x, ops.Map("cast"), span)
+        for copy, original in zip(tensors([renamed]), tensors([x]), strict=True):
+            self._context.declarations.inherit(copy, original)
+        return renamed
+
     def _vjp(
         self, function: Static, x: Static, types: Sequence[Type], environment: Environment, span: Span | None
     ) -> Computation[Outcome]:
-        """E-Vjp. The input gets a name of its own, as the function may also have captured it."""
+        """E-Vjp."""
         originals = tensors([x])
 
         def finish(place: int, gradient: Term) -> Term:
@@ -99,7 +106,7 @@ class Derivatives:
             declared = self._context.declarations.structures(originals[place])
             return like(gradient, gradient.writer.term(originals[place]), declared)
 
-        x = yield from _marked(x, ops.Map("cast"), span)
+        x = yield from self._renamed(x, span)
         handler = Reverse(*self._start(span), tensors([x]))
         y, backward = yield from handler.run(self._call(function, x, types[0], span), finish)
 
@@ -124,7 +131,7 @@ class Derivatives:
         self, function: Static, x: Static, dx: Static, type_: Type, span: Span | None
     ) -> Computation[Outcome]:
         """E-Jvp."""
-        x = yield from _marked(x, ops.Map("cast"), span)
+        x = yield from self._renamed(x, span)
         handler = Forward(*self._start(span), tensors([x]), tensors([dx]))
         y, tangents = yield from handler.run(self._call(function, x, type_, span))
         return Outcome([y, _refilled(y, tangents)])
