@@ -10,7 +10,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from . import attention_memory, comparison, decoding, machine, sharding, startup, verifying
+from . import attention_memory, comparison, decoding, editing, machine, scaling, sharding, startup, verifying
 from .cases import DECODING, GRADIENTS, KERNELS, MODELS, PEERS, ROUTING, SPARSE, SUITE, TRIVIAL_CALL
 from .comparison import Run
 from .figures import Figure
@@ -23,6 +23,8 @@ _MEASURES: dict[str, Callable[[Run], list[Figure]]] = {
     attention_memory.NAME: attention_memory.measure,
     startup.CHECK_NAME: startup.measure_check,
     startup.NAME: startup.measure,
+    editing.NAME: editing.measure,
+    scaling.NAME: scaling.measure,
     verifying.NAME: verifying.measure,
     sharding.GPT2_NAME: sharding.measure_gpt2,
     sharding.SPEED_NAME: sharding.measure_speed,

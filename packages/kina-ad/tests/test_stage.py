@@ -133,6 +133,9 @@ def test_inlining_that_explodes_is_refused(monkeypatch):
     monkeypatch.setattr("kina_ad.evaluator.MAX_STATEMENTS", 2000)
     doubling = "".join(f"fn g{i}(x: f32) -> f32 {{ g{i + 1}(g{i + 1}(x)) }}\n" for i in range(40))
     assert refusal(doubling + "fn g40(x: f32) -> f32 { -x }\nfn main(x: f32) { g0(x) }").code == "K2850"
+    # Calls in a branch are not counted beforehand, only as they are inlined.
+    in_a_branch = "fn g40(x: f32) -> f32 { -x }\nfn main(x: f32) { if x > 0 { g0(x) } else { x } }"
+    assert refusal(doubling + in_a_branch).code == "K2850"
 
 
 def test_empty_parts_are_not_joined():

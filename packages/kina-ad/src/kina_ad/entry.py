@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from typing import TypeVar
 
-from kina_ad import errors
+from kina_ad import errors, limits
 from kina_ad.bounds import allowance_of, bounded
 from kina_ad.cleanup import clean
 from kina_ad.evaluator import Evaluator
@@ -149,6 +149,7 @@ def _argument(function: Function, generic: Generic, specialisation: Specialisati
             argument = choice(specialisation.elements, f"the element type {name}")
         case Kind.TREE | Kind.TYPE:
             argument = choice(specialisation.types, f"the type {name}")
+            limits.check_type(argument)
     if not has_kind(argument, generic.kind, {}):
         raise errors.bad_entry(
             function.name, f"{name} must be a {generic.kind.value}, and {show(argument)} is not"

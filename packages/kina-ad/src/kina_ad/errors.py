@@ -78,8 +78,8 @@ def bad_entry(name: str, why: str, help: str | None = None) -> Refusal:
     return Refusal("K2840", f"{name} cannot be compiled as an entry point", why, help)
 
 
-def too_complex(why: str) -> Refusal:
-    return Refusal("K2850", "this is too complex to compile", why)
+def too_complex(why: str, help: str | None = None) -> Refusal:
+    return Refusal("K2850", "this is too complex to compile", why, help)
 
 
 def unhandled(effect: str, operation: str) -> Refusal:

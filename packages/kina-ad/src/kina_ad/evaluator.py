@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from functools import cache
 
-from kina_ad import errors, handling
+from kina_ad import errors, handling, limits
 from kina_ad.analysis import recursive_functions
 from kina_ad.batching import vmap
 from kina_ad.bounds import allowance_of, bounded
@@ -73,6 +73,7 @@ class Evaluator:
         self._inlined: Counter[Block] = Counter()
         self._unrolling: set[Hashable] = set()
         self._evaluated = 0
+        self._foreseen = limits.fewest_statements(self._functions, self._recursive, entry)
         self._givens = cache(givens)
         self._is_assuming = False
         self.specialiser = Specialiser(context, entry, self._functions, self._body)
@@ -115,9 +116,10 @@ class Evaluator:
         """Evaluates statements in order, and gives the environment after them."""
         values = environment.values
         self._evaluated += len(statements)
-        if self._evaluated > MAX_STATEMENTS:
+        if self._evaluated > MAX_STATEMENTS or self._foreseen > MAX_STATEMENTS:
             raise errors.too_complex(
-                f"with every call inlined, the program has over {MAX_STATEMENTS:,} operations"
+                f"with every call inlined, the program has over {MAX_STATEMENTS:,} operations",
+                "repeat work with a `for` loop over a range, which is compiled once",
             )
         for statement in statements:
             span = environment.site or statement.span
@@ -187,6 +189,7 @@ class Evaluator:
                 callee = self._functions[name]
                 generics = (generic.name for generic in callee.generics)
                 inner = Substitution(dict(zip(generics, map(substitution.argument, arguments), strict=True)))
+                limits.check_packs(inner.arguments.values())
                 site = span if name.startswith("std.") else None
                 return (yield from self.call(callee, inner, operands, site, span))
             case ops.Lambda(body):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from kina_ad import errors
+from kina_ad import errors, limits
 from kina_smt import Dim, Fact
 from kina_syntax import Span
 from kina_types.core.display import show
@@ -116,6 +116,8 @@ def parts(type_: Type, count: int | None = None) -> list[tuple[str, Type]] | Non
             count = length.constant if count is None else count
             if count is None:
                 raise errors.dynamic_list(f"its type is {show(type_)}")
+            if count > limits.MAX_PARTS:
+                limits.check_type(type_)
             return [(str(place), item) for place in range(count)]
         case _:
             return None
@@ -131,6 +133,7 @@ def build(type_: Type, name: str, leaf: Callable[[Type, str], Static]) -> Static
 
 def fresh(type_: Type, name: str) -> Static:
     """New values of flat core for the tensors of a type."""
+    limits.check_type(type_)
     return build(type_, name, lambda leaf, path: Value(path, leaf) if isinstance(leaf, TensorType) else None)
 
 

@@ -9,9 +9,8 @@ from kina.generics import FLOATS, broken_fact, tile_defaults
 from kina_ad import Specialisation, static_dimensions
 from kina_smt import Dim
 from kina_types.core.ir import Function, Kind
-from kina_types.core.types import DType, TensorType
+from kina_types.core.types import MAX_RANK, DType, TensorType
 
-_MAX_RANK = 64  # NumPy's
 _TILE_SIZE = 64
 _LENGTHS_TRIED = range(1, 65)
 
@@ -24,7 +23,7 @@ def specialisation(function: Function, bindings: Mapping[str, str]) -> Specialis
 
     chosen = sizes(function, bindings)
     return Specialisation(
-        ranks={name: _number(name, bindings.get(name, "1"), _MAX_RANK) for name in named(Kind.PACK)},
+        ranks={name: _number(name, bindings.get(name, "1"), MAX_RANK) for name in named(Kind.PACK)},
         elements={name: _element(name, bindings.get(name, "f32")) for name in named(Kind.FLOAT)},
         sizes=_with_lengths(function, chosen),
         types={name: TensorType(DType.F32, (Dim.var(f"{name}.0"),)) for name in named(Kind.TREE, Kind.TYPE)},

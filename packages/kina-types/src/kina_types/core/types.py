@@ -75,6 +75,9 @@ class Pack:
 
 Shape: TypeAlias = tuple[Dim | Pack, ...]
 
+MAX_RANK = 64
+"""As in NumPy, which could not hold a result with more axes."""
+
 
 @dataclass(frozen=True, slots=True)
 class TensorType:
