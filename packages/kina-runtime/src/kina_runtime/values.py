@@ -23,6 +23,23 @@ class Unfit(Exception):
     """Says what came in place of a tensor, in words that can follow "got"."""
 
 
+class Table(list[list[float]]):
+    """The rows of a CSV file. One with a single row or column also does for a vector."""
+
+    def __init__(self, header: tuple[str, ...], width: int) -> None:
+        self.header, self.width = header, width
+
+    def columns(self) -> dict[str, object]:
+        """Each column whose name in the header is its alone."""
+        named = [(at, name) for at, name in enumerate(self.header) if self.header.count(name) == 1]
+        return {name: [row[at] for row in self] for at, name in named}
+
+    def at_rank(self, rank: int) -> object:
+        if rank == 0 and (len(self), self.width) == (1, 1):
+            return self[0][0]
+        return [cell for row in self for cell in row] if rank == 1 and 1 in (len(self), self.width) else self
+
+
 def members(value: object) -> dict[str, object] | None:
     """One level of a struct, list or tuple, or None if the value is none of them.
 
@@ -86,6 +103,8 @@ def to_array(value: object) -> Array:
 
 def convert(value: object, tensor: Tensor) -> Array:
     """A row-major array of the tensor's element type. It is a copy only if the layout or the type differs."""
+    if isinstance(value, Table):
+        value = value.at_rank(len(tensor.shape))
     array = to_array(value)
     if isinstance(value, _LITERALS):
         array = _to_floats(array, tensor) if tensor.element in _FLOATS else _to_integers(value, array, tensor)
@@ -115,7 +134,9 @@ def _mismatch(array: Array, tensor: Tensor) -> str:
 def _literal(value: object) -> Array:
     try:
         array = np.asarray(value)
-    except ValueError:
+    except ValueError as error:
+        if "maximum number of dimension" in str(error):
+            raise Unfit("lists nested more deeply than a tensor may have axes") from None
         raise Unfit("nested lists that are not all of the same length") from None
     except (RuntimeError, TypeError) as error:
         raise Unfit(f"a list whose items cannot be read: {error}") from None
@@ -124,7 +145,7 @@ def _literal(value: object) -> Array:
         for item in np.asarray(value, object).flat:
             if not isinstance(item, int | float | np.integer | np.floating):
                 raise Unfit(f"a list that holds {reprlib.repr(item)}")
-    return array
+    return array.reshape(len(value), value.width) if isinstance(value, Table) else array
 
 
 def _to_floats(array: Array, tensor: Tensor) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import math
 import textwrap
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,13 @@ import numpy as np
 from kina.commands import UsageError
 from kina_runtime import ArgumentError, members, read
 from kina_runtime.sparse import entries_of
-from kina_runtime.values import is_sparse
+from kina_runtime.values import Table, is_sparse
+from kina_smt import Dim
 from kina_types.core.ir import Function, Kind
-from kina_types.core.types import TensorType
+from kina_types.core.types import StructType, TensorType, Type
 
 _EDGE_ENTRIES = 25
-_CONSTANTS = {"true": True, "false": False, "inf": math.inf, "nan": math.nan}
+_CONSTANTS = {"true": True, "false": False, "inf": math.inf, "infinity": math.inf, "nan": math.nan}
 
 
 def read_all(function: Function, bindings: Mapping[str, str]) -> dict[str, object]:
@@ -36,6 +38,8 @@ def read_all(function: Function, bindings: Mapping[str, str]) -> dict[str, objec
             value = parse(name, text)
         else:
             value = text if name in elements else _value(name, text, mapped=function.mesh is not None)
+        if isinstance(value, Table):
+            value = _columns(name, parameters.get(name), value)
         if isinstance(parameters.get(name), TensorType) and isinstance(value, dict):
             value = _one_tensor(name, text, value)
         if name in parameters or "." not in name:
@@ -45,6 +49,15 @@ def read_all(function: Function, bindings: Mapping[str, str]) -> dict[str, objec
     return keywords
 
 
+def _columns(name: str, type_: Type | None, table: Table) -> object:
+    """A header names the fields of a struct, or the column that is meant for a vector."""
+    if table.header and isinstance(type_, StructType):
+        return table.columns()
+    if isinstance(type_, TensorType) and [isinstance(axis, Dim) for axis in type_.shape] == [True]:
+        return table.columns().get(name, table)
+    return table
+
+
 def _replaced(tree: object, path: list[str], value: object) -> dict[str, object]:
     parts = members(tree) or {}
     return parts | {path[0]: _replaced(parts.get(path[0]), path[1:], value) if path[1:] else value}
@@ -52,17 +65,24 @@ def _replaced(tree: object, path: list[str], value: object) -> dict[str, object]
 
 class _Constants(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.expr:
-        return ast.Constant(_CONSTANTS[node.id]) if node.id in _CONSTANTS else node
+        return ast.Constant(_CONSTANTS[node.id.lower()]) if node.id.lower() in _CONSTANTS else node
+
+    def visit_Constant(self, node: ast.Constant) -> ast.expr:
+        if node.value == math.inf:
+            raise UsageError("a number in a literal is too large for any float; infinity is `inf`")
+        return node
 
 
 def _value(name: str, text: str, mapped: bool) -> object:
     try:
-        return ast.literal_eval(_Constants().visit(ast.parse(text.strip(), mode="eval")))
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        # Python warns of a name such as `1in.npy`, which is no literal.
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(_Constants().visit(ast.parse(text.strip(), mode="eval")))
+    except (SyntaxError, ValueError, TypeError, OverflowError, RecursionError, MemoryError):
         if text[0] in "[({" or not Path(text).suffix[1:2].isalpha():
             raise UsageError(
                 f"`{name}={textwrap.shorten(text, 60)}` is neither a literal such as 3, true or [1.5,2], "
-                "nor a .npy, .npz, .safetensors or .mtx file"
+                "nor a .npy, .npz, .safetensors, .mtx, .csv or .json file"
             ) from None
     value = read(Path(text).expanduser(), mapped=mapped)
     # A dense matrix that is written as text is a literal, and takes its parameter's element type.

@@ -1,4 +1,4 @@
-"""Reads and writes .npy, .npz, .safetensors and Matrix Market files. The suffix chooses the format."""
+"""Reads and writes .npy, .npz, .safetensors and Matrix Market, and reads CSV and JSON, by the suffix."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, TypeVar
 from kina_runtime.devices.shards import Job, Shard, Stream
 from kina_runtime.elements import Array
 from kina_runtime.errors import DataError
-from kina_runtime.files import matrix_market, numpy_formats, safetensors_format, sparse_formats
+from kina_runtime.files import matrix_market, numpy_formats, safetensors_format, sparse_formats, text_formats
 from kina_runtime.values import Unfit, is_sparse, to_array
 
 __all__ = ["read", "write"]
@@ -27,6 +27,9 @@ _READERS: dict[str, Callable[[BinaryIO, int], object]] = {
     ".safetensors": safetensors_format.read,
     ".mtx": matrix_market.read,
     ".mtx.gz": matrix_market.read_gzipped,
+    ".csv": text_formats.read_csv,
+    ".tsv": text_formats.read_csv,
+    ".json": lambda file, size: _with_shards(text_formats.read_json(file, size), Path(file.name).parent),
 }
 _WRITERS: dict[str, Callable[[BinaryIO, dict[str, Array | Stream]], None]] = {
     ".npy": numpy_formats.write_npy,
@@ -35,6 +38,8 @@ _WRITERS: dict[str, Callable[[BinaryIO, dict[str, Array | Stream]], None]] = {
     ".mtx": matrix_market.write,
     ".mtx.gz": matrix_market.write_gzipped,
 }
+
+_PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".bin", ".ckpt", ".joblib")
 
 # What files that people mistake for data start with.
 _IMPOSTORS = {
@@ -53,9 +58,15 @@ def read(path: str | os.PathLike[str], *, mapped: bool = False) -> Any:
     """An array from .npy, .mtx or SciPy's sparse .npz, and otherwise a dict of arrays under the file's keys.
 
     The arrays of a .safetensors file are read-only views of the mapped file, and with `mapped` so is that
-    of a .npy file. Raises DataError.
+    of a .npy file. A checkpoint in several such files is read through its index. CSV and JSON give Python's
+    lists, dicts and numbers, which take the type of the parameter that they are passed to. Raises DataError.
     """
     with _explained("read", path):
+        if _suffix(path) in _PICKLES:
+            raise ValueError(
+                f"a {_suffix(path)} file is usually a pickle, and those are never loaded, since one can run "
+                "any code; save the tensors as .npy, .npz, .safetensors or text"
+            )
         reader = _for_suffix(_READERS | ({".npy": numpy_formats.map_npy} if mapped else {}), path)
         with Path(path).open("rb") as file:
             size = os.fstat(file.fileno()).st_size
@@ -67,6 +78,25 @@ def read(path: str | os.PathLike[str], *, mapped: bool = False) -> Any:
                 file.seek(0)
                 _refuse_impostor(file.read(32), _suffix(path))
                 raise
+
+
+def _with_shards(document: object, folder: Path) -> object:
+    """JSON as it is, or if it is the index of a sharded checkpoint, the tensors that it lists."""
+    if not isinstance(document, dict) or not isinstance(homes := document.get("weight_map"), dict):
+        return document
+    if not all(isinstance(name, str) for name in homes.values()):
+        return document
+    shards: dict[str, dict[str, Array]] = {}
+    for key, name in homes.items():
+        if name not in shards:
+            if Path(name).is_absolute() or ".." in Path(name).parts:
+                raise ValueError(f"its shard {name} is outside the index's folder")
+            if _suffix(name) not in (".safetensors", *_PICKLES):
+                raise ValueError(f"its shard {name} is not a .safetensors file")
+            shards[name] = read(folder / name)
+        if key not in shards[name]:
+            raise ValueError(f"it says that `{key}` is in {name}, which has no such tensor")
+    return {key: shards[name][key] for key, name in homes.items()}
 
 
 def write(path: str | os.PathLike[str], tree: object) -> None:
