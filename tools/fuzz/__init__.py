@@ -1,0 +1,1 @@
+"""Coverage-guided fuzzing of the parsers, the checker and the readers of data."""
