@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Iterator, Sequence
 
-from . import attention_memory, reports, sharding, startup, verifying
+from . import attention_memory, editing, reports, sharding, startup, verifying
 from .cases import DECODING, GRADIENTS, MODELS, PEERS, ROUTING, SUITE, TRIVIAL_CALL, Case
 from .figures import Figure, show
 from .reports import Report
@@ -22,7 +22,7 @@ def markdown(report: Report) -> str:
             _others(report, [each.name for each in DECODING]),
         ],
         "Attention's memory": [_others(report, [attention_memory.NAME])],
-        "From source to a first result": [_others(report, [startup.CHECK_NAME, startup.NAME])],
+        "From source to a first result": [_others(report, [startup.CHECK_NAME, editing.NAME, startup.NAME])],
         "Gradients": [_times(report, GRADIENTS), _others(report, [case.name for case in GRADIENTS])],
         "Routing": [_times(report, ROUTING), _others(report, [case.name for case in ROUTING])],
         "Sharding": [_others(report, [sharding.GPT2_NAME, sharding.SPEED_NAME, sharding.PLAN_NAME])],

@@ -216,6 +216,11 @@ def test_formatting(editor, uri):
         ("fn f[A, B, C](a: f32[B, A], b: f32[B, C]) -> f32[A, C] { a @ b }", "transpose(a) @ b"),
         ("fn f[A, B, C](a: f32[A, B, C]) -> f32[C, A, B] { a * 2 }", "transpose(a * 2, [2, 0, 1])"),
         ("fn f[A, B](a: f32[A, B], b: f32[B, A]) -> f32[A, B] { a + b }", "a + transpose(b)"),
+        (
+            "fn g[A, B](w: f32[A, B], x: f32[A]) { x }\nfn f[A, B](w: f32[B, A], x: f32[A]) { g(w, x) }",
+            "g(transpose(w), x)",
+        ),
+        ("struct S[N] { a: f32[N - 1] }", "S[N] where N >= 1 {"),
         ("fn f[M: Mesh(data), B](x: f32[B @ M.data]) { x }", "where B % M.data == 0"),
     ],
 )

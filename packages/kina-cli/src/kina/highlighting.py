@@ -43,8 +43,8 @@ def _kind(token: Token, before: Token | None) -> object:
     match token.type:
         case "ERROR" | "FOREIGN":
             return Error
-        case "LITERAL":
-            is_word = text.isidentifier() or text == "..."
+        case "LITERAL" if text != "...":
+            is_word = text.isidentifier()
             return Keyword.Constant if is_word else String if isinstance(token.value, str) else Number
         case "NAME" if previous == "FN":
             return Name.Function

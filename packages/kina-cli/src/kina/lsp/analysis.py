@@ -90,6 +90,6 @@ def type_of(term: Term) -> Type | None:
         case Value(_, type_):
             return type_
         case TupleOf(items):
-            types = [type_ for item in items if (type_ := type_of(item))]
+            types = [each for item in items if (each := type_of(item))]
             return TupleType(tuple(types)) if len(types) == len(items) else None
     return own_type(term)

@@ -5,9 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from kina.lsp import names
 from kina.lsp.analysis import Analysis
 from kina_syntax import Diagnostic, Source, Span, ast
 from kina_syntax.diagnostic import Fix
+from kina_types.checker import fixes
+from kina_types.checker.codes import Code
+from kina_types.checker.terms import Operand, own_type
 
 _MOST_STEPS = 16
 _HEADING = re.compile(r"(?:#.*\n)+\n")
@@ -15,9 +19,24 @@ _HEADING = re.compile(r"(?:#.*\n)+\n")
 
 def cures(analysis: Analysis, diagnostic: Diagnostic) -> Iterator[Fix]:
     """The fixes that remove the problem and bring no other in its place."""
-    for fix in diagnostic.fixes:
+    for fix in dict.fromkeys([*_transposed_arguments(analysis, diagnostic), *diagnostic.fixes]):
         if fix.span.source == analysis.source and (text := _followed(analysis, diagnostic, fix)) is not None:
             yield difference(fix.title, analysis.source, text)
+
+
+def _transposed_arguments(analysis: Analysis, diagnostic: Diagnostic) -> Iterator[Fix]:
+    """A matrix that is the wrong way round fixes a call's generics, so the error is on a later argument."""
+    span = diagnostic.span
+    if diagnostic.code != Code.MISMATCH.value or span.source != analysis.source:
+        return
+    for node in names.enclosing(analysis.tree, span.start):
+        arguments = (
+            [*node.arguments, *(each.value for each in node.keywords)] if isinstance(node, ast.Call) else []
+        )
+        for argument in arguments if span in (each.span for each in arguments) else ():
+            for term in analysis.terms(argument.span)[:1]:
+                if (type_ := own_type(term)) and len(type_.shape) >= 2:
+                    yield from fixes.transposing(Operand(term, argument.span))
 
 
 def _followed(analysis: Analysis, diagnostic: Diagnostic, fix: Fix) -> str | None:

@@ -39,11 +39,13 @@ def _bound(
     patterns: Iterable[ast.Node] = ()
     match outer:
         case ast.Function() | ast.Operation():
-            yield from (*outer.generics, *outer.parameters)
+            yield from outer.generics
+            yield from outer.parameters
         case ast.Struct() | ast.Alias() | ast.Effect():
             yield from outer.generics
         case ast.Format() | ast.Structure():
-            yield from (*outer.generics, *outer.indices)
+            yield from outer.generics
+            yield from outer.indices
         case ast.Closure() if inner is outer.body:
             yield from outer.parameters
         case ast.Parallel():

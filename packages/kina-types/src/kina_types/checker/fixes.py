@@ -19,6 +19,8 @@ def adding(node: ast.Named, fact: Fact) -> Sequence[Fix]:
     elif isinstance(node, ast.Function) and node.body is not None:
         at, text = node.body.span.start, f"where {fact} "
         text = text if source.text[at - 1].isspace() else f" {text}"
+    elif isinstance(node, ast.Struct) and node.generics:
+        at, text = source.text.find("]", node.generics[-1].span.end) + 1, f" where {fact}"
     else:
         return ()
     return (Fix(f"Add `where {fact}` to {node.name}", Span(source, at, at), text),)

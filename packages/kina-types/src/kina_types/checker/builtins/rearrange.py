@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import accumulate
+from itertools import accumulate, permutations
 from operator import mul
 
 from kina_smt import Dim
@@ -22,6 +22,8 @@ from kina_types.core.ir import Value
 from kina_types.core.substitute import extent, size
 from kina_types.core.types import Shape
 
+_MOST_AXES_SEARCHED = 4
+
 
 def reshape(scope: Scope, x: Operand, shape: Operand) -> Value:
     value = conversion.tensor(scope, x, "reshape")
@@ -35,7 +37,7 @@ def reshape(scope: Scope, x: Operand, shape: Operand) -> Value:
     title = "this reshape changes the number of elements"
     scope.demand(facts.equal(before, after), Code.RESHAPE, title, x.label, detail)
     if not scope.body.doubtful and not _only_splits_and_merges(scope, source, target):
-        order = _missing_transpose(source, target)
+        order = _missing_transpose(source, target) or _searched_transpose(scope, source, target)
         help = f"`reshape(flatten({x.text}), ...)` says that this is meant"
         if order:
             help = f"write `transpose({x.text}, {order})` first, or {help.replace(' says', ' to say')}"
@@ -103,6 +105,14 @@ def _missing_transpose(source: Shape, target: Shape) -> list[int] | None:
         if len(order) == len(source) and order != sorted(order) and not shapes.has_pack(source)
         else None
     )
+
+
+def _searched_transpose(scope: Scope, source: Shape, target: Shape) -> list[int] | None:
+    """The same by trying each order, for sizes such as `D // H` that multiply out only by the facts."""
+    is_small = len(source) <= _MOST_AXES_SEARCHED and not shapes.has_pack(source)
+    orders = permutations(range(len(source))) if is_small else ()
+    moved = ((list(order), tuple(source[axis] for axis in order)) for order in orders)
+    return next((order for order, shape in moved if _only_splits_and_merges(scope, shape, target)), None)
 
 
 def flatten(scope: Scope, x: Operand, start: Operand | None, end: Operand | None) -> Value:
