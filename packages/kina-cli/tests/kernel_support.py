@@ -9,6 +9,9 @@ from cli_support import ROOT, assert_close, load, normal
 
 EXAMPLE = ROOT / "examples/kernels.kina"
 OTHERS = Path(__file__).parent / "kernels.kina"
+# Those of OTHERS that are one Triton kernel.
+LAUNCHED = ["stencil", "transposed", "moments", "even_rows", "gaps", "layer", "padded_product", "lookup D=5"]
+LAUNCHED += ["scattered", "extremes N=5", "halvings", "exact"]
 
 
 def attention(q, k, v, causal):
@@ -66,7 +69,16 @@ def check_others(backend):
     assert m.exact(np.arange(8, dtype="i")).tolist() == [1 + n * n for n in range(8)]
 
 
-CHECKS = [check_matmul, check_attention, check_halves, check_others]
+def check_scalars(backend):
+    m = load(OTHERS, backend=backend)
+    keys, y = m.scattered(np.ones(5, "f"))
+    assert (keys.tolist(), y.tolist()) == ([i * 1000000007 + 10**10 for i in range(5)], [2, 0, 0, 0, 0])
+    x = np.float32([[1, 3, 3, -2, -2], [-np.inf] * 5, [np.inf] * 5, [0, 9, np.nan, -9, np.nan]])
+    assert m.extremes(x).tolist() == np.stack([x.argmax(1), x.argmin(1)], 1).tolist()
+    assert m.halvings(np.float32([0, 9, -2, 1, 0.5, 1, 33])).tolist() == [0, 4, 1, 0, 0, 0, 6]
+
+
+CHECKS = [check_matmul, check_attention, check_halves, check_others, check_scalars]
 
 if __name__ == "__main__":
     for check in CHECKS:

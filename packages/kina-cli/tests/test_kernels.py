@@ -9,6 +9,7 @@ from cli_support import assert_close, both_backends, load, normal, python
 from kernel_support import CHECKS, EXAMPLE, OTHERS
 
 import kina
+import kina_runtime
 import kina_types
 from kina.cli import main
 from kina_ad import Specialisation, stage
@@ -38,37 +39,34 @@ def test_under_the_interpreter_of_triton():
     process = python(Path(kernel_support.__file__), env={"TRITON_INTERPRET": "1"})
     _, errors = process.communicate()
     assert process.returncode == 0, errors
+    assert re.findall(r"warning\[K6430\]: a pass on a GPU cannot (\w+)", errors) == ["sort"]
 
 
 @pytest.mark.parametrize(
-    ("choice", "target", "instruction"),
+    ("work", "words"),
     [
-        (["mma_matmul"], "sm_80", "mma.sync"),
-        (["mma_matmul"], "sm_90", "wgmma"),
-        (["flash_attention", "T=bf16"], "sm_90", "wgmma"),
+        ("y[i, :] = sort(x[i, :])", "sort"),
+        ("y[i, :] = concat([x[i, 4:], x[i, :4]])", "join"),
+        ("require(x[i, 0] > 0); y[i, 0] = 1", "`require`"),
+        ("var t = x[i, :]; t[0] = 1; y[i, :] = t", "part of a tile"),
     ],
 )
-def test_one_gpu_kernel_on_tensor_cores(choice, target, instruction):
-    process = python("-m", "kina", "emit", "ptx", EXAMPLE, *choice, "--target", target)
-    ptx, errors = process.communicate()
-    assert process.returncode == 0, errors
-    assert re.findall(r"\.entry (\w+)", ptx) == ["handwritten0"]
-    assert instruction in ptx
+def test_a_grid_that_the_host_must_run_is_warned_of(tmp_path, capsys, work, words):
+    (file := tmp_path / "f.kina").write_text(
+        f"kernel f[M](x: f32[M, 8]) -> f32[M, 8] {{\n var y = x\n parallel i in 0..M {{\n {work}\n }}\n y\n}}"
+    )
+    for command in (["check"], ["emit", "triton"]):
+        assert main([*command, str(file), "--target", "sm_80"]) == 0
+        assert re.search(rf"warning\[K6430\].*{words}.*\n.*f.kina:4:", capsys.readouterr().err)
+    assert main(["check", str(file), "--target", "aarch64"]) == 0
+    assert capsys.readouterr().err == ""
 
 
-def test_every_kernel_but_the_sort_is_one_launch(capsys):
-    for name in (
-        "stencil",
-        "transposed",
-        "moments",
-        "even_rows",
-        "layer",
-        "padded_product",
-        "lookup",
-        "exact",
-    ):
-        assert main(["emit", "triton", str(OTHERS), name, "--target", "sm_80"]) == 0
-        assert capsys.readouterr().out.count("launch(device, handwritten") == 1, name
+@pytest.mark.toolchain
+def test_a_built_library_calls_its_kernel(tmp_path):
+    assert main(["build", str(EXAMPLE), "matmul", "-o", str(tmp_path / "m.so")]) == 0
+    a, b = normal(130, 70), normal(70, 513)
+    assert_close(kina_runtime.load(tmp_path / "m.so").matmul(a, b), a @ b, 1e-4)
 
 
 def test_the_matmul_is_one_product_for_each_pass_with_no_buffer_but_its_result():

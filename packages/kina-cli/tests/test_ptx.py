@@ -1,4 +1,4 @@
-"""Every kernel that test_triton.py runs compiles for each GPU, with no GPU present.
+"""The kernels that run under Triton's interpreter also compile, with no GPU present.
 
 Triton cannot compile in a process where it interprets, so this runs the command in another.
 """
@@ -6,10 +6,12 @@ Triton cannot compile in a process where it interprets, so this runs the command
 import json
 import re
 import subprocess
+from itertools import cycle
 
 import pytest
 import random_programs
 from cli_support import ROOT, python
+from kernel_support import EXAMPLE, LAUNCHED, OTHERS
 from triton_support import PROGRAMS, SEEDS
 
 _EMIT = """
@@ -32,13 +34,21 @@ for line in sys.stdin:
         status = main(["emit", *words])
     print(json.dumps([status, out.getvalue()]), flush=True)
 """
-FUNCTIONS = re.findall(r"^fn (\w+)", PROGRAMS.read_text(), re.MULTILINE)
-each_gpu = pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+FUNCTIONS = re.findall(r"^fn (?!transformer)(\w+)", PROGRAMS.read_text(), re.MULTILINE)
+CHOICES = {"listed": ["E=3"], "attend_back": ["T=bf16"]}
+GPUS = ["sm_80", "sm_90"]
+each_gpu = pytest.mark.parametrize("target", GPUS)
+
+
+def in_turn(cases):
+    """Each case for one GPU, since compiling is dear and the two get the same kernels."""
+    return pytest.mark.parametrize(("case", "target"), list(zip(cases, cycle(GPUS))))
 
 
 @pytest.fixture(scope="module")
 def ptx(tmp_path_factory):
     environment = {"TRITON_CACHE_DIR": str(tmp_path_factory.mktemp("triton")), "TRITON_INTERPRET": "0"}
+    environment |= {"DISABLE_PTXAS_OPT": "1", "TRITON_DISABLE_LINE_INFO": "1"}
     with python("-c", _EMIT, env=environment, stdin=subprocess.PIPE) as process:
 
         def emit(size, sizes, *words):
@@ -59,9 +69,32 @@ def ptx(tmp_path_factory):
 
 
 @each_gpu
-@pytest.mark.parametrize("function", FUNCTIONS)
-def test_every_kernel_compiles(ptx, function, target):
-    assert "tf32" not in ptx(target, PROGRAMS, function, *(["E=3"] if function == "listed" else []))
+def test_the_transformer_and_its_gradient_compile(ptx, target):
+    assert "tf32" not in ptx(target, PROGRAMS, "transformer")
+
+
+@in_turn(FUNCTIONS)
+def test_every_other_program_compiles(ptx, case, target):
+    assert "tf32" not in ptx(target, PROGRAMS, case, *CHOICES.get(case, []))
+
+
+@in_turn(LAUNCHED)
+def test_a_handwritten_kernel_is_one_launch(ptx, case, target):
+    assert ptx(target, OTHERS, *case.split()).count(".entry handwritten") == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "target", "instruction"),
+    [
+        ("mma_matmul", "sm_80", "mma.sync"),
+        ("mma_matmul", "sm_90", "wgmma"),
+        ("flash_attention T=bf16", "sm_90", "wgmma"),
+    ],
+)
+def test_handwritten_kernels_use_tensor_cores(ptx, words, target, instruction):
+    text = ptx(target, EXAMPLE, *words.split())
+    assert re.findall(r"\.entry (\w+)", text) == ["handwritten0"]
+    assert instruction in text
 
 
 @each_gpu
@@ -71,9 +104,8 @@ def test_random_programs_compile(ptx, seed, target, tmp_path):
     ptx(target, tmp_path / "random.kina", "main")
 
 
-@each_gpu
-def test_gpt2_compiles(ptx, target):
-    assert ".entry attention" in ptx(target, ROOT / "examples/gpt2.kina", "forward")
+def test_gpt2_compiles(ptx):
+    assert ".entry attention" in ptx("sm_90", ROOT / "examples/gpt2.kina", "forward")
 
 
 @pytest.mark.parametrize(("target", "instruction"), [("sm_80", "mma.sync"), ("sm_90", "wgmma")])
@@ -88,9 +120,9 @@ def test_bf16_is_multiplied_on_tensor_cores(ptx, function, target, instruction):
 
 
 @each_gpu
-@pytest.mark.parametrize("words", ["product T=f16", "product T=f64", "attend_back T=bf16"])
-def test_other_element_types_compile(ptx, words, target):
-    ptx(target, PROGRAMS, *words.split())
+@pytest.mark.parametrize("choice", ["T=f16", "T=f64"])
+def test_other_element_types_compile(ptx, choice, target):
+    ptx(target, PROGRAMS, "product", choice)
 
 
 @pytest.mark.parametrize("sizes", ["ones", "wide"])

@@ -209,6 +209,24 @@ def test_devices_of_a_mesh_exchange_their_parts():
     assert_close(total, a.sum())
 
 
+def test_an_update_in_place_loads_before_any_thread_stores(tmp_path, capsys):
+    (file := tmp_path / "step.kina").write_text(
+        """fn main[N](x: f32[N]) {
+          var (p, m) = (x, x)
+          for _ in 0..3 { m = m * 0.9 + p; p = p - m }
+          (p, m)
+        }"""
+    )
+    assert main(["emit", "triton", str(file)]) == 0
+    assert re.search(r"tl.debug_barrier\(\)\n +tl.store.*\n +tl.store", capsys.readouterr().out)
+
+
+def test_a_grid_beyond_a_gpu_is_refused():
+    source = "kernel f[N](x: f32[1]) { var y = x; parallel i in 0..N { y.masked[i : i + 1] = 1 }; y }"
+    with pytest.raises(kina.RunError, match="K8230: a grid of 2147483648 by 1"):
+        kina.loads(source, backend="triton").f([0.0], N=1 << 31)
+
+
 def test_names_are_only_text():
     source = """fn main[tl, INDEX](device: f32[tl, INDEX], launch: f32[INDEX], lambda: f32) {
       print("\\"); import os; (\\"", lambda)

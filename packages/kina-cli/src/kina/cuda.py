@@ -77,7 +77,7 @@ def build(backend: Triton, job: Job, given: Collection[str], rehearse: Callable[
     from kina_runtime.gpu.calls import Compiled
 
     rehearse(signature := signature_of(job, given))
-    return Built(signature, Compiled(gpus, signature, job.after("triton").text), fresh=True)
+    return Built(signature, Compiled(gpus, signature, gpu.module_text(job)), fresh=True)
 
 
 class CudaEntry(Entry):

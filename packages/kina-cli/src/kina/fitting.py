@@ -54,4 +54,9 @@ def _faults(
         flat = stage(module, function.name, chosen).module
     except StageError:
         return  # It is no entry point, and is judged when what calls it is compiled.
-    yield from faults(flat, target)
+    yield from (found := faults(flat, target))
+    # A tile whose size is still open is no Triton tile yet.
+    if target and target.is_gpu and not found and function.tile_sizes <= chosen.sizes.keys():
+        from kina_hw.triton.handwritten import with_grids
+
+        yield from with_grids(flat)[1]

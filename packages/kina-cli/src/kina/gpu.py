@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Collection, Iterator, Sequence
 from importlib import import_module
 from typing import Any
@@ -10,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from kina.backends import Built, signature_of
-from kina.errors import CompileError, fault
+from kina.errors import CompileError, CompileWarning, fault
 from kina.pipeline import Job
 from kina_hw.triton import Signature as KernelSignature
+from kina_hw.triton import Source
 from kina_runtime.elements import Array, element_of
 from kina_runtime.gpu.device import load, triton_name
 from kina_types.core.types import DType
@@ -49,6 +51,14 @@ def print_line(pieces: Sequence[str], arrays: Sequence[Array]) -> None:
     print(line(pieces, arrays, [DType(element_of(array.dtype)) for array in arrays]), end="", flush=True)
 
 
+def module_text(job: Job) -> str:
+    """For a call."""
+    source: Source = job.after("triton")
+    for diagnostic in source.warnings:
+        warnings.warn(CompileWarning(diagnostic), stacklevel=1)
+    return source.text
+
+
 def interpreted(job: Job, given: Collection[str]) -> Built:
     from kina_runtime.gpu.interpreted import InterpretedDevice
 
@@ -56,7 +66,7 @@ def interpreted(job: Job, given: Collection[str]) -> Built:
     if triton.__version__.startswith("3.6.") and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
         raise job.refusal("K8210", "Triton 3.6's interpreter needs NumPy older than 2.4; upgrade Triton")
     device = InterpretedDevice(print_line)
-    module = device.load(job.after("triton").text)
+    module = device.load(module_text(job))
 
     def entry(dims: dict[str, int], arrays: list[Array]) -> Sequence[Array]:
         return [device.tensor(*result) for result in device.run(module, dims, list(map(device.wrap, arrays)))]
@@ -88,7 +98,7 @@ def _compiled(triton: Any, module: dict[str, Any], kernel: KernelSignature, job:
     target = import_module("triton.backends.compiler").GPUTarget("cuda", int(job.target.name[3:]), 32)
     for choice in module[kernel.tiling.function](*extents)[1]:
         options = {key: value for key, value in choice.items() if key.islower()}
-        constants = {key: value for key, value in choice.items() if key not in options} | {"INDEX": tl.int32}
+        constants = {"INDEX": tl.int32} | {key: value for key, value in choice.items() if key not in options}
         given = [name for name in function.arg_names if name not in constants]
         types = dict.fromkeys(given, "i32") | dict(zip(given, pointers, strict=False))
         aligned = {(function.arg_names.index(name),): [["tt.divisibility", 16]] for name in given}

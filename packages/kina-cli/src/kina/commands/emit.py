@@ -37,6 +37,7 @@ def execute(options: argparse.Namespace) -> int:
         text = write(program.module)
     else:
         from kina.commands.choices import specialisation
+        from kina.commands.output import print_diagnostics
         from kina.pipeline import Job
         from kina_hw import to_llvm
         from kina_hw.targets import DEFAULT_GPU
@@ -52,6 +53,8 @@ def execute(options: argparse.Namespace) -> int:
             # linalg has no collectives: it gets the meaning on one device, as `kina build` does.
             if options.form != "linalg":
                 job = planning.device_job(job, planning.plan(job, sizes))
+        if options.form in ("triton", "ptx"):
+            print_diagnostics(job.after("triton").warnings)
         match options.form:
             case "core":
                 job.admit()

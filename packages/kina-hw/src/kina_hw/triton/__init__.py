@@ -21,8 +21,8 @@ __all__ = ["Signature", "Source", "UnsupportedError", "generate"]
 
 
 def generate(flat: ir.Module, target: Target) -> Source:
-    streaming = Streaming()
-    plan = plan_memory(merge(fuse(streaming.module(with_grids(flat)), streaming.fused)))
+    streaming, (flat, warnings) = Streaming(), with_grids(flat)
+    plan = plan_memory(merge(fuse(streaming.module(flat), streaming.fused)))
     called = {
         step.statement.op.function
         for procedure in plan
@@ -44,4 +44,4 @@ def generate(flat: ir.Module, target: Target) -> Source:
             plan[0].function.span,
             "use at most 20 loops inside each other, and fewer than 100 loops and branches",
         ) from None
-    return module.finish(functions)
+    return module.finish(functions, warnings)

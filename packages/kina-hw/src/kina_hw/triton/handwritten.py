@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ from kina_hw.triton.tiles import Pass
 from kina_hw.triton.views import InexpressibleError
 from kina_hw.triton.writer import Tiling
 from kina_smt import Dim, maximum
+from kina_syntax import Diagnostic
 from kina_types.core import ir, ops
 from kina_types.core.parallel import sequential
 from kina_types.core.tiles import has_kernels
@@ -29,16 +31,22 @@ class Grid(ops.For):
     written: Pass
 
 
-def with_grids(module: ir.Module) -> ir.Module:
-    return prepared(module, _written) if has_kernels(module) else module
+def with_grids(module: ir.Module) -> tuple[ir.Module, list[Diagnostic]]:
+    """With a warning for each grid that cannot be one launch."""
+    warnings: list[Diagnostic] = []
+    module = prepared(module, partial(_written, warnings)) if has_kernels(module) else module
+    return module, list({each.span: each for each in warnings}.values())
 
 
-def _written(loop: ops.For, makers: dict[ir.Value, ir.Statement]) -> ops.For:
+def _written(warnings: list[Diagnostic], loop: ops.For, makers: dict[ir.Value, ir.Statement]) -> ops.For:
     """A pass that does what no Triton program can is ordinary code, in a loop on the host."""
     loops = grid(loop)
     try:
         written = Pass(loops, makers)
-    except InexpressibleError:
+    except InexpressibleError as error:
+        title = f"a pass on a GPU cannot {error}, so the host runs this kernel's passes one after another"
+        help = "that is correct and very slow; move this out of the `parallel` loop"
+        warnings.append(Diagnostic("warning", "K6430", title, error.span or ir.NOWHERE, help=help))
         return sequential(loop)
     call = ir.Statement(ops.Call("the kernel", ()), tuple(written.inputs), ())
     body = replace(loop.body, statements=(call,), results=loop.body.parameters)
@@ -54,4 +62,4 @@ def launch(host: Host, step: steps.Perform, op: Grid, outputs: list[str]) -> Non
     buffers = [*outputs, *map(host.buffer, call.operands)]
     sizes = [host.dim(Dim.of_atom(atom)) for atom in out.sizes]
     words = [name, listed(buffers), listed(sizes), tiling.function, listed(map(host.dim, tiling.extents))]
-    host.add(f"launch(device, {', '.join(words)})")
+    host.add(f"launch(device, {', '.join(words)}, rewritten={listed(outputs)})")

@@ -10,6 +10,7 @@ from kina_hw.targets import Target
 from kina_hw.triton import prelude
 from kina_hw.triton.attention import Visible
 from kina_hw.triton.writer import Tiling, Writer
+from kina_syntax import Diagnostic
 from kina_types.core import ir
 from kina_types.core.types import DType
 
@@ -39,6 +40,7 @@ class Signature:
 class Source:
     text: str
     kernels: tuple[Signature, ...]
+    warnings: Sequence[Diagnostic]
 
 
 class Module:
@@ -60,9 +62,11 @@ class Module:
             self.signatures[Signature(name, tuple(pointers), tiling)] = None
         return self._names[key]
 
-    def finish(self, functions: Sequence[str]) -> Source:
+    def finish(self, functions: Sequence[str], warnings: Sequence[Diagnostic]) -> Source:
         mentioned = set(re.findall(r"\w+", "\n".join(functions)))
         parts = [*[text for name, text in self._texts.items() if name in mentioned], *functions]
         header = _HEADER.format(target=self.target.name, shared=self.target.shared_bytes)
         text = "\n\n\n".join([header, *prelude.functions_for("\n".join(parts)), *parts]) + "\n"
-        return Source(text, tuple(each for each in self.signatures if f"\ndef {each.name}(" in text))
+        return Source(
+            text, tuple(each for each in self.signatures if f"\ndef {each.name}(" in text), warnings
+        )

@@ -17,7 +17,7 @@ def fitted(size, least, most):
 @lru_cache(maxsize=1024)
 def launch_choices(tiling, wide, *extents):
     programs, choices = tiling(*extents)
-    return programs, [{**choice, **OPTIONS, "INDEX": tl.int64 if wide else tl.int32} for choice in choices]
+    return programs, [{"INDEX": tl.int64 if wide else tl.int32, **choice, **OPTIONS} for choice in choices]
 
 
 def launch(device, kernel, buffers, sizes, tiling, extents, copies=1, rewritten=()):
@@ -27,6 +27,9 @@ def launch(device, kernel, buffers, sizes, tiling, extents, copies=1, rewritten=
         device.fail("K7210", "a size computed here does not fit in 64 bits")
     wide = largest >= (1 << 31) - (1 << 16)
     programs, choices = launch_choices(tiling, wide, *extents)
+    if programs(choices[-1]) >= 1 << 31 or copies >= 1 << 16:
+        grid = f"{programs(choices[-1])} by {copies}"
+        device.fail("K8230", f"a grid of {grid} programs is more than a GPU's 2147483647 by 65535")
     device.launch(kernel, lambda choice: (programs(choice), copies), [*buffers, *sizes], choices, rewritten)
 
 
@@ -100,9 +103,13 @@ def attention_tiles(batches, rows, columns, depth, width, *features):
 
 
 def handwritten_tiles(programs, largest, staged_bytes):
-    """The tiles are the author's. As many stages are loaded ahead as shared memory holds, up to three."""
-    stages = max(1, min(3, SHARED_BYTES // max(staged_bytes, 1)))
-    return lambda _: programs, [{"num_warps": fitted(largest // 2048, 4, 8), "num_stages": stages}]
+    """The tiles are the author's, and so is the arithmetic on indices, which no size therefore bounds.
+
+    Up to three stages of a product's operands are loaded ahead, as far as shared memory holds them.
+    """
+    most = max(1, min(3, SHARED_BYTES // staged_bytes)) if staged_bytes else 1
+    choice = {"INDEX": tl.int64, "num_warps": fitted(largest // 2048, 4, 8)}
+    return lambda _: programs, [{**choice, "num_stages": stages} for stages in range(most, 0, -1)]
 
 
 def argsort(device, keys, count, length, stride, descending):

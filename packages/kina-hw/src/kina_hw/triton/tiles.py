@@ -41,6 +41,18 @@ _HALVES = (DType.BF16, DType.F16)
 # The least depth of a `tl.dot`, for each type of operand that it takes.
 _LEAST_DEPTH = {DType.BF16: 16, DType.F16: 16, DType.F32: 16, DType.F64: 16, DType.I8: 32}
 _MOST_ELEMENTS = 1 << 20
+_TOO_LARGE = f"hold a tile of more than {_MOST_ELEMENTS:,} elements"
+_UNABLE: dict[type, str] = {
+    ops.Sort: "sort",
+    ops.Concat: "join tiles",
+    ops.Update: "assign to part of a tile",
+    ops.Slice: "take a slice of a tile with a step",
+    ops.Gather: "look up elements of a tile or of an output",
+    ops.Require: "fail, as `require` may",
+    ops.AsIndex: "fail, as `as_index` may",
+    ops.Call: "recurse",
+    ops.Constant: "hold a table that is written inside the loop",
+}
 
 
 class Pass:
@@ -99,7 +111,7 @@ class Pass:
         blocks = tuple(block_of(extent) for extent in shape(value) if extent != ONE)
         self.largest = max(self.largest, prod(blocks))
         if self.largest > _MOST_ELEMENTS:
-            raise InexpressibleError
+            raise InexpressibleError(_TOO_LARGE)
         return blocks
 
     def _tile(self, value: ir.Value) -> Tile:
@@ -109,7 +121,7 @@ class Pass:
             case Memory():
                 return self._load(form, value, value, (ZERO,) * len(shape(value)))
             case _:
-                raise InexpressibleError
+                raise InexpressibleError("compute with a slice of a tile")
 
     def _wide(self, value: ir.Value) -> str:
         tile = self._tile(value)
@@ -118,7 +130,7 @@ class Pass:
     def _output(self, value: ir.Value) -> Memory:
         form = self._values.get(value)
         if not isinstance(form, Memory) or self._current.get(form.pointer) is not value:
-            raise InexpressibleError
+            raise InexpressibleError("read what an output held before a store to it")
         return form
 
     # Memory.
@@ -178,20 +190,29 @@ class Pass:
 
     def _statements(self, block: ir.Block) -> None:
         for statement in block.statements:
-            match op := statement.op:
-                case ops.For():
-                    self._loop(statement, op)
-                case ops.If():
-                    self._branch(statement, op)
-                case ops.Measure():
-                    text = f"tl.maximum({self._wide(statement.operands[0])}, 0).to(INDEX)"
-                    self.out.local[statement.binds[0]] = self.out.let(statement.binds[0], text)
-                case ops.Update() if statement.operands[0] in self._survey.versions:
-                    self._store(statement, op)
-                case _ if len(statement.results) == 1 and not statement.binds:
-                    self._values[statement.results[0]] = self._result(statement)
-                case _:
-                    raise InexpressibleError
+            try:
+                self._statement(statement)
+            except InexpressibleError as error:
+                error.span = error.span or statement.span
+                raise
+
+    def _statement(self, statement: ir.Statement) -> None:
+        match op := statement.op:
+            case ops.For():
+                self._loop(statement, op)
+            case ops.While():
+                self._while(statement, op)
+            case ops.If():
+                self._branch(statement, op)
+            case ops.Measure():
+                text = f"tl.maximum({self._wide(statement.operands[0])}, 0).to(INDEX)"
+                self.out.local[statement.binds[0]] = self.out.let(statement.binds[0], text)
+            case ops.Update() if statement.operands[0] in self._survey.versions:
+                self._store(statement, op)
+            case _ if len(statement.results) == 1 and not statement.binds:
+                self._values[statement.results[0]] = self._result(statement)
+            case _:
+                raise InexpressibleError(_UNABLE.get(type(op), "do this"))
 
     def _names(self, values: Sequence[ir.Value]) -> list[str | None]:
         """A variable for each that is no output."""
@@ -225,6 +246,24 @@ class Pass:
             self._depth -= 1
             self._bind(statement.results, names, self._assign(names, op.body.results))
 
+    def _while(self, statement: ir.Statement, op: ops.While) -> None:
+        """Triton has no `break`, so the condition is written before the loop and at the end of its body."""
+        out, names, going = self.out, self._names(statement.results), self.out.names.fresh("going")
+
+        def test(values: Sequence[ir.Value]) -> list[Memory | None]:
+            outputs = self._assign(names, values)
+            self._bind(op.condition.parameters, names, outputs)
+            self._statements(op.condition)
+            out.add(f"{going} = {self._wide(op.condition.results[0])}")
+            return outputs
+
+        self._depth += 1
+        self._bind(op.body.parameters, names, test(statement.operands))
+        with out.block(f"while {going}"):
+            self._statements(op.body)
+            self._bind(statement.results, names, test(op.body.results))
+        self._depth -= 1
+
     def _branch(self, statement: ir.Statement, op: ops.If) -> None:
         out, names, before = self.out, self._names(statement.results), dict(self._current)
         condition = self._wide(statement.operands[0]) if op.fact is None else self._holds(op.fact)
@@ -253,7 +292,7 @@ class Pass:
         op, operands, (result,) = statement.op, statement.operands, statement.results
         if isinstance(op, ops.Update) and is_padding(statement, self._makers):
             if not isinstance(memory := self._form(operands[1]), Memory):
-                raise InexpressibleError
+                raise InexpressibleError(_UNABLE[ops.Update])
             return self._load(memory, operands[1], result, op.starts)
         if isinstance(op, ops.Broadcast) and is_zeros(result, self._makers):
             return Tile(arithmetic.literal(0, tensor(result).dtype, str(self._blocks(result))))
@@ -285,7 +324,7 @@ class Pass:
         if kept_axes(statement) is not None:
             return name
         if any(extent.constant != block_of(extent) for extent in (*shape(source), *shape(result))):
-            raise InexpressibleError
+            raise InexpressibleError("reshape a tile whose sizes are not powers of two")
         return f"tl.reshape({name}, {self._blocks(result)})"
 
     def _text(self, statement: ir.Statement) -> str:
@@ -306,7 +345,9 @@ class Pass:
                 own = [axis for axis in axes if axis is not None and axis in real]
                 name = along(self._wide(operands[0]), own, real)
                 return name if own == real else f"tl.broadcast_to({name}, {blocks})"
-            case ops.Reduce(kind, axes) if not kind.startswith("arg"):
+            case ops.Reduce("argmax" | "argmin" as kind, (axis,)):
+                return self._position(kind == "argmax", operands[0], axis)
+            case ops.Reduce(kind, axes):
                 return arithmetic.apply(
                     "cast", [self._reduced(kind, operands[0], axes)], widened(dtype), dtype
                 )
@@ -330,8 +371,8 @@ class Pass:
                 return arithmetic.loaded(
                     f"tl.load({places}{f', mask={mask}, other=0' if mask else ''})", dtype
                 )
-            case _:
-                raise InexpressibleError
+            case op:
+                raise InexpressibleError(_UNABLE.get(type(op), "do this"))
 
     def _masked(self, name: str, value: ir.Value, axes: Sequence[int], neutral: str) -> str:
         """With `neutral` in the overhang of those axes."""
@@ -352,6 +393,19 @@ class Pass:
             name = self.out.let(kind, arithmetic.reduced(kind, name, widened(dtype), real.index(axis)))
         kept = tuple(block for axis, block in zip(real, blocks, strict=True) if axis not in axes)
         return self.out.let(kind, f"tl.reshape({name}, {kept})") if kept != blocks else name
+
+    def _position(self, of_greatest: bool, value: ir.Value, axis: int) -> str:
+        """The first best position, a NaN being best. The overhang can only tie, and comes last."""
+        dtype, extents, real = tensor(value).dtype, shape(value), real_axes(shape(value))
+        if axis not in real:
+            return arithmetic.literal(0, DType.I64, str(self._blocks(value)))
+        kind: ops.Reduction = "max" if of_greatest else "min"
+        neutral = arithmetic.literal(arithmetic.neutral(kind, dtype), dtype)
+        tile = self.out.let("tile", self._masked(self._wide(value), value, [axis], neutral))
+        best = self.out.let(kind, arithmetic.reduced(kind, tile, widened(dtype), real.index(axis)))
+        lanes, end = lanes_of(extents[axis], axis, real), block_of(extents[axis])
+        places = f"tl.where(({tile} == {best}) | ({tile} != {tile}), {lanes}, {end})"
+        return f"tl.min({places}, {real.index(axis)}).to(tl.int64)"
 
     def _product(self, op: ops.Contract, operands: Sequence[ir.Value], result: ir.Value) -> str:
         wide, tiles = widened(tensor(result).dtype), list(map(self._tile, operands))
@@ -384,7 +438,7 @@ class Pass:
             return permuted(f"dot({a}, {b}, {zeros})", [row, column], kept)
         every = [*kept, *summed]
         if prod(block_of(extents[label]) for label in every) > _MOST_ELEMENTS:
-            raise InexpressibleError
+            raise InexpressibleError(_TOO_LARGE)
         factors = []
         for name, own in zip(names, (left, right), strict=True):
             ordered = [label for label in every if label in own]

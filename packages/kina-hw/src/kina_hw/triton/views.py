@@ -10,12 +10,15 @@ from kina_hw.kernels.forms import ONE, ZERO, kept_axes
 from kina_hw.plan.steps import shape
 from kina_hw.triton.text import grouped
 from kina_smt import Dim, Maximum, Minimum
+from kina_syntax import Span
 from kina_types.core import ir, ops
 from kina_types.core.types import DType
 
 
 class InexpressibleError(Exception):
-    """The pass has an operation, or a size, that a Triton program cannot."""
+    """The pass has an operation, or a size, that a Triton program cannot. The message says which."""
+
+    span: Span | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +71,7 @@ def ends_of(end: Dim) -> list[Dim]:
 
 def block_of(extent: Dim) -> int:
     if (most := most_of(extent)) is None:
-        raise InexpressibleError
+        raise InexpressibleError("hold a tile whose size has no constant bound")
     return 1 << max(most - 1, 0).bit_length()
 
 

@@ -209,7 +209,11 @@ class Frame:
             Apply(value.dtype, "add", (target, value)) if kernel.accumulate else value
             for target, value in zip(kernel.targets, kernel.values, strict=True)
         ]
-        for target, name in zip(kernel.targets, list(map(self.value, values)), strict=True):
+        names = list(map(self.value, values))
+        if len(names) > 1 and any(kernel.reads(target.slot) for target in kernel.targets):
+            # Two stores may give one element to different threads, each of which loads it for itself.
+            self.out.add("tl.debug_barrier()")
+        for target, name in zip(kernel.targets, names, strict=True):
             address, mask = self.target(target)
             self.out.add(f"tl.store({address}, {arithmetic.stored(name, target.dtype)}{mask})")
 
