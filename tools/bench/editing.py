@@ -51,7 +51,7 @@ async def _edits(count: int) -> list[float]:
         wrong += (answer.version, bool(answer.diagnostics)) != (version, is_broken)
     await client.shutdown_async(None)
     client.exit(None)
-    await client.stop()
+    await client.stop()  # type: ignore[no-untyped-call]
     if wrong:
         raise WorkerError(f"kina lsp gave the wrong diagnostics for {wrong} edits")
     return samples

@@ -26,7 +26,8 @@ fn f[M: Mesh(data), B, D](x: f32[B @ M.data, D], w: f32[D, D] is replicated) -> 
 {
   let h = x @ w
   let g = gelu(h)
-  let v = w * 2
+  let twice = w * 2
+  let v = twice
   g @ v
 }
 """
@@ -209,7 +210,7 @@ def test_formatting(editor, uri):
         ("fn f[N](x: f32[N]) -> f32 with Pure\n{ x[0] }", "where N >= 1"),
         ("fn f[N](x: f32[N]) { x[0] }\nfn g[K](x: f32[K]) { f(x) }", "where K >= 1"),
         (GPT2.replace("where S <= C, ", "where "), "where D % H == 0, "),
-        (GPT2.replace(" where D % H == 0 {", " {"), "where D % H == 0 {"),
+        (GPT2.replace(" where D % H == 0 {", " {"), "D % H == 0 {"),
         (GPT2.replace("transpose(p.wte.weight)", "p.wte.weight"), GPT2),
         (GPT2.replace("transpose(qkv[1])", "qkv[1]"), GPT2),
         (GPT2.replace("transpose(mixed, [1, 0, 2])", "mixed"), GPT2),

@@ -19,6 +19,7 @@ from typing import TypeAlias
 
 from kina import checking
 from kina.errors import fault, whole_file
+from kina.lsp import names
 from kina.lsp.analysis import Analysis, Buffer, type_of
 from kina_syntax import Diagnostic, Span, ast
 from kina_types.checker.nodes import descendants, tail
@@ -85,7 +86,9 @@ def _findings(analysis: Analysis) -> Findings:
         module = analysis.checked.intact
         return Findings(diagnostics, _lets(analysis, _layouts(module)) if module else {})
     except Exception as error:
-        return Findings([*diagnostics, fault(error, "staging", whole_file(analysis.source.name))], {})
+        # An error elsewhere may have left a gap in a function.
+        faults = [fault(error, "staging", whole_file(analysis.source.name))] if analysis.checked.ok else []
+        return Findings([*diagnostics, *faults], {})
 
 
 def _layouts(module: Module) -> _Layouts:
@@ -143,6 +146,15 @@ def _computing(analysis: Analysis, value: ast.Expr, layouts: _Layouts) -> Span:
         match value:
             case ast.Block() if value.result is not None:
                 value = value.result
+            case ast.Name() if value.span.source == analysis.source:
+                bound = names.declaration_of(analysis, names.enclosing(analysis.tree, value.span.end))
+                let = (
+                    names.enclosing(analysis.tree, bound.span.end)[-2]
+                    if isinstance(bound, ast.NamePattern)
+                    else None
+                )
+                if isinstance(let, ast.Let) and let.type is None and not let.mutable:
+                    value = let.value
             case ast.Call(callee):
                 for term in analysis.terms(callee.span)[:1]:
                     if isinstance(term, Declared) and isinstance(term.item.node, ast.Function):
