@@ -11,7 +11,7 @@ EXAMPLE = ROOT / "examples/kernels.kina"
 OTHERS = Path(__file__).parent / "kernels.kina"
 # Those of OTHERS that are one Triton kernel.
 LAUNCHED = ["stencil", "transposed", "moments", "even_rows", "gaps", "layer", "padded_product", "lookup D=5"]
-LAUNCHED += ["scattered", "extremes N=5", "halvings", "exact"]
+LAUNCHED += ["scattered", "extremes N=5", "halvings", "centred", "exact"]
 
 
 def attention(q, k, v, causal):
@@ -75,6 +75,7 @@ def check_scalars(backend):
     assert (keys.tolist(), y.tolist()) == ([i * 1000000007 + 10**10 for i in range(5)], [2, 0, 0, 0, 0])
     x = np.float32([[1, 3, 3, -2, -2], [-np.inf] * 5, [np.inf] * 5, [0, 9, np.nan, -9, np.nan]])
     assert m.extremes(x).tolist() == np.stack([x.argmax(1), x.argmin(1)], 1).tolist()
+    assert m.centred(np.float32([1, 2, 6, 4, 8])).tolist() == [-2, -1, 3, -2, 2]
     assert m.halvings(np.float32([0, 9, -2, 1, 0.5, 1, 33])).tolist() == [0, 4, 1, 0, 0, 0, 6]
 
 

@@ -48,14 +48,14 @@ class Corner:
 
 
 def most_of(extent: Dim) -> int | None:
-    match extent.atoms:
-        case [Minimum(left, right) | Maximum(left, right) as atom] if extent == Dim.of_atom(atom):
-            bounds = [bound for side in (left, right) if (bound := most_of(side)) is not None]
+    """What is added to a minimum goes inside it, which bounds a tile cut by hand: `min(i + T, N) - i`."""
+    for atom in extent.atoms:
+        if isinstance(atom, Minimum | Maximum) and atom not in (rest := extent - Dim.of_atom(atom)).atoms:
+            bounds = [most for side in (atom.left, atom.right) if (most := most_of(side + rest)) is not None]
             if isinstance(atom, Minimum):
                 return min(bounds, default=None)
             return max(bounds) if len(bounds) == 2 else None
-        case _:
-            return extent.constant
+    return extent.constant
 
 
 def ends_of(end: Dim) -> list[Dim]:
