@@ -8,14 +8,21 @@
 namespace kina {
 namespace {
 
+// A block this large stands for enough work to hide a look at the clock.
+constexpr int64_t kPollingBytes = 1 << 16;
+
 struct Call : kina_call {
   Call(Output& destination, Peers* others) : kina_call{}, output(destination), peers(others) {
-    allocate = [](kina_call* call, int64_t bytes) { return static_cast<Call*>(call)->arena.allocate(bytes); };
+    allocate = [](kina_call* call, int64_t bytes) {
+      Call& self = *static_cast<Call*>(call);
+      return bytes >= kPollingBytes && self.output.interrupted() ? nullptr : self.arena.allocate(bytes);
+    };
     release = [](kina_call* call, void* block) { static_cast<Call*>(call)->arena.release(block); };
     parallel = [](kina_call*, kina_task task, void* environment, int64_t count) {
       kina::parallel(task, environment, count);
     };
     print = [](kina_call* call, int64_t element, int64_t rank, const int64_t* shape, const void* data) {
+      if (element == KINA_POLL) return int64_t{static_cast<Call*>(call)->output.interrupted()};
       return int64_t{!kina::print(static_cast<Call*>(call)->output, element, rank, shape, data)};
     };
     collective = [](kina_call* call, const char* request, int64_t count, const kina_view* views) {

@@ -13,6 +13,8 @@ class Output {
   virtual void write(const char* text, size_t length) = 0;
   // Delivers what has been written, which is whole lines. False stops the call.
   virtual bool flush() = 0;
+  // Whether whoever waits for the output wants the call to stop. It is asked often, on the calling thread.
+  virtual bool interrupted() { return false; }
 
  protected:
   ~Output() = default;

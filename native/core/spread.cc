@@ -6,8 +6,17 @@
 namespace kina {
 namespace {
 
+// No table has this failure: whoever asked for the stop reports it.
+constexpr int32_t kStopped = -1;
+
+// Polls at every eighth pass.
+bool is_stopped(kina_call* call, int64_t passes) {
+  return passes % 8 == 7 && call->print && call->print(call, KINA_POLL, 0, nullptr, nullptr);
+}
+
 int32_t in_order(kina_call* call, kina_pass pass, void* environment, int64_t count) {
   for (int64_t index = 0; index < count; ++index) {
+    if (is_stopped(call, index)) return kStopped;
     if (const int32_t status = pass(environment, index, -1, call)) return status;
   }
   return 0;
@@ -17,7 +26,14 @@ int32_t in_order(kina_call* call, kina_pass pass, void* environment, int64_t cou
 // they stay in the core's cache.
 class WorkerCall : public kina_call {
  public:
-  WorkerCall() : kina_call{} {
+  // `owner` is the loop's call if this is its thread, and else null. `failed` is shared by the loop's workers.
+  WorkerCall(kina_call* owner, Atomic<bool>& failed) : kina_call{}, owner_(owner), failed_(failed) {
+    print = [](kina_call* call, int64_t, int64_t, const int64_t*, const void*) {
+      const WorkerCall& self = *static_cast<WorkerCall*>(call);
+      kina_call* const owner = self.owner_;
+      return int64_t{self.failed_.load() ||
+                     (owner && owner->print && owner->print(owner, KINA_POLL, 0, nullptr, nullptr))};
+    };
     allocate = [](kina_call* call, int64_t bytes) { return static_cast<WorkerCall*>(call)->take(bytes); };
     release = [](kina_call* call, void* block) { static_cast<WorkerCall*>(call)->give(block); };
     parallel = [](kina_call*, kina_task task, void* environment, int64_t count) {
@@ -65,6 +81,8 @@ class WorkerCall : public kina_call {
     arena_.release(block);
   }
 
+  kina_call* owner_;
+  Atomic<bool>& failed_;
   Arena arena_;
   Slot slots_[16] = {};
 };
@@ -81,9 +99,11 @@ struct Loop {
 
 void work(void* shared, int64_t, int64_t worker) {
   Loop& loop = *static_cast<Loop*>(shared);
-  WorkerCall call;
+  WorkerCall call(worker == 0 ? loop.call : nullptr, loop.failed);
+  int64_t passes = 0;
   for (int64_t index; !loop.failed.load() && (index = loop.next.add<kRelaxed>(1)) < loop.count;) {
-    const int32_t status = loop.pass(loop.environment, index, worker, &call);
+    const int32_t status =
+        is_stopped(&call, passes++) ? kStopped : loop.pass(loop.environment, index, worker, &call);
     if (status != 0 && !loop.failed.exchange<kAcquire>(true)) {
       loop.status = status;
       __builtin_memcpy(loop.call->details, call.details, sizeof call.details);

@@ -4,6 +4,9 @@
 
 #include <nanobind/nanobind.h>
 
+#include <time.h>
+
+#include <cstdint>
 #include <exception>
 #include <string>
 
@@ -37,12 +40,44 @@ class PythonOutput final : public Output {
     return !error_;
   }
 
-  // Raises whatever made `flush` fail.
+  // Runs Python's signal handlers now and then, so that the call stops just when Python code would.
+  bool interrupted() override {
+    if (error_) return true;
+    const int64_t now = milliseconds();
+    if (next_look_ == 0) next_look_ = now + kMillisecondsBetweenLooks;
+    if (now < next_look_) return false;
+    nanobind::gil_scoped_acquire locked;
+    try {
+      if (PyErr_CheckSignals()) throw nanobind::python_error();
+      // Other threads get no signals, and need not wait for the GIL again.
+      const nanobind::module_ threading = nanobind::module_::import_("threading");
+      const bool is_main = threading.attr("main_thread")().attr("ident").equal(threading.attr("get_ident")());
+      next_look_ = is_main ? milliseconds() + kMillisecondsBetweenLooks : INT64_MAX;
+    } catch (...) {
+      error_ = std::current_exception();
+    }
+    return static_cast<bool>(error_);
+  }
+
+  // Raises whatever made `flush` fail, or interrupted the call.
   void rethrow() const {
     if (error_) std::rethrow_exception(error_);
   }
 
  private:
+  static constexpr int64_t kMillisecondsBetweenLooks = 100;
+
+  static int64_t milliseconds() {
+    timespec now;
+#ifdef CLOCK_MONOTONIC_COARSE
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+#else
+    clock_gettime(CLOCK_MONOTONIC, &now);
+#endif
+    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+  }
+
+  int64_t next_look_ = 0;
   std::string lines_;
   std::exception_ptr error_;
 };

@@ -19,6 +19,7 @@ typedef void (*kina_task)(void* environment, int64_t index, int64_t worker);
 typedef int32_t (*kina_pass)(void* environment, int64_t index, int64_t worker, kina_call* call);
 
 #define KINA_TEXT (-1)
+#define KINA_POLL (-2)
 
 // A dense tensor, whose `element` is numbered as for `print`.
 typedef struct kina_view {
@@ -43,6 +44,8 @@ struct kina_call {
   int64_t details[8];
   // Shows a dense tensor, whose `element` counts from 0 through bool u8 i8 i32 i64 f16 bf16 f32 f64, or
   // with KINA_TEXT a vector of UTF-8. Gives 0 unless the output has failed. Only the calling thread uses it.
+  // With KINA_POLL, which a pass of `spread` may use too, it shows nothing, and gives 0 unless the call
+  // should stop. Long loops ask that now and then.
   int64_t (*print)(kina_call* call, int64_t element, int64_t rank, const int64_t* shape, const void* data);
   // Exchanges tensors with other devices, as the JSON text `request` says (docs/runtime.md). `views` has the
   // operands, then the results to fill. Gives 0 unless it has failed. Only the calling thread uses it.

@@ -39,6 +39,7 @@ _Task = ctypes.CFUNCTYPE(None, _word, _word, _word)
 _Parallel = ctypes.CFUNCTYPE(None, _word, _Task, _word, _word)
 _Pass = ctypes.CFUNCTYPE(ctypes.c_int32, _word, _word, _word, _word)
 _Spread = ctypes.CFUNCTYPE(ctypes.c_int32, _word, _Pass, _word, _word)
+_Print = ctypes.CFUNCTYPE(_word, *[_word] * 5)
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 5)
 
 
@@ -50,7 +51,7 @@ class _Call(ctypes.Structure):
         ("threads", _word),
         ("stack_limit", _word),
         ("details", _word * 8),
-        ("print", _word),
+        ("print", _Print),
         ("collective", _word),
         ("spread", _Spread),
     )
@@ -134,6 +135,7 @@ class Compiled:
         call = _Call(
             _Allocate(allocate), _Release(release), _Parallel(parallel), threads, spread=_Spread(spread)
         )
+        call.print = _Print(lambda *_: 0)
         inputs = [_guarded(array.nbytes, array.tobytes()) for array in arrays]
         types = self.module.functions[0].result_types
         results, extents = (_word * len(types))(), (_word * sum(len(t.shape) for t in types))()

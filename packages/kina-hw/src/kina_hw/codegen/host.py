@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from math import prod
 
-from kina_hw.codegen import collectives, kernels, nests, sorting, tasks
+from kina_hw.codegen import collectives, kernels, nests, polling, sorting, tasks
 from kina_hw.codegen.dimensions import Dimensions
 from kina_hw.codegen.scope import Scope
 from kina_hw.numerics import elements
@@ -17,7 +17,7 @@ from kina_hw.targets import Target
 from kina_hw.tile import ir, notes
 from kina_hw.tile.builder import Builder, Variable, assign, current
 from kina_hw.tile.ir import INDEX, POINTER, CallField, Role, Scalar, Type
-from kina_hw.tile.output import FAILURE, TEXT, element_number, encoded
+from kina_hw.tile.output import FAILURE, INTERRUPTED, POLL, TEXT, element_number, encoded
 from kina_hw.tile.term import Term
 from kina_smt import Dim
 from kina_types.core import ir as core
@@ -260,14 +260,27 @@ class Host:
             case ops.For(index, start, stop):
                 bounds, carry = (self.dims.value(start), self.dims.value(stop)), list(map(Variable, operands))
                 with builder.range(*bounds, carry=carry) as i:
+                    self._poll(step, i)
                     assign(carry, self._body(step.bodies[0], current(carry), (index, i)))
                 return list(current(carry))
             case _:
                 assert isinstance(statement.op, ops.While)
                 carry = list(map(Variable, operands))
-                with builder.repeat(lambda: self._body(step.bodies[0], current(carry))[0], carry):
+                passes = Variable(builder.index(0))
+                with builder.repeat(lambda: self._body(step.bodies[0], current(carry))[0], [*carry, passes]):
+                    self._poll(step, passes.value)
+                    passes.value += 1
                     assign(carry, self._body(step.bodies[1], current(carry)))
                 return list(current(carry))
+
+    def _poll(self, loop: steps.Perform, passes: Term) -> None:
+        if (period := polling.period(loop)) is None:
+            return
+        builder = self.builder
+        with builder.when((passes & (period - 1)).equals(period - 1)):
+            request = (self.call, builder.index(POLL), builder.index(0), self.call, self.call)
+            stops = builder.value(ir.Print(), request, INDEX).differs(0)
+            builder.fail_if(stops, self.call, ir.Failure(*INTERRUPTED, None))
 
     def _spread(self, step: steps.Perform, buffers: list[Term]) -> None:
         """Independent loops that are directly inside each other run as one, which shares out more evenly."""

@@ -7,6 +7,9 @@ from kina_types.core.types import DType
 
 # `KINA_TEXT` of abi.h.
 TEXT = -1
+# `KINA_POLL`. Only a caller that asked for the stop sees its failure, and Python raises its own exception.
+POLL = -2
+INTERRUPTED = ("K7240", "the call was interrupted")
 FAILURE = ("K7230", "what this prints could not be written")
 
 
