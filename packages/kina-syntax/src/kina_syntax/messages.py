@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Iterable, Set
+from difflib import get_close_matches
 
 from kina_syntax.diagnostic import Diagnostic
 from kina_syntax.layout import DECLARATIONS
@@ -15,6 +16,9 @@ _OTHER_SPELLINGS = {
     "lambda": "fn(x) { ... }",
     "from": "import a.b { x, y }", "use": "import a.b { x, y }", "assert": "require", "mut": "var",
 }  # fmt: skip
+
+_STARTERS = ("let", "var", "for", "while", "require", "handle", "parallel", "else")
+_CONTINUERS = ("where", "with", "requires", "else")
 
 _WORDS = {
     "NAME": "a name", "COLON": "`:`", "_EQUALS": "`=`", "_IN": "`in`", "_ARROW": "`->`", "_COMMA": "`,`",
@@ -51,7 +55,13 @@ def _not_a_declaration(tokens: list[Token]) -> Diagnostic:
     if token.text in ("let", "var") or [second.text for second in tokens[1:2]] == ["="]:
         cure = "outside a function, name a value with `const name = ...`"
     title = f"expected a declaration, found `{token.text}`"
-    return Diagnostic("error", "K1060", title, token.span, help=_respelling(token) or cure)
+    return Diagnostic(
+        "error",
+        "K1060",
+        title,
+        token.span,
+        help=_respelling(token) or _misspelling(token, DECLARATIONS) or cure,
+    )
 
 
 def _expected(accepted: Set[str]) -> str:
@@ -99,6 +109,15 @@ def _cure(tokens: list[Token], at: int, token: Token, accepted: Set[str]) -> str
         return "`with` follows the signature of a declared function, a function type, or what is handled"
     if respelling := _respelling(token) or _respelling(previous):
         return respelling
+    if token.type == "NAME" or token.type == "LBRACE":
+        # A misspelt keyword reads as a name, so it is the token after it that cannot come next.
+        starts = at >= 2 and tokens[at - 2].type in ("_END", "LBRACE")
+        if cure := (starts and _misspelling(previous, _STARTERS)) or _misspelling(token, _CONTINUERS):
+            return cure
+    if tokens[0].type == "IMPORT" and tokens[1:] and tokens[1].text in ("numpy", "torch", "jax", "math"):
+        return (
+            "builtins such as `sum` and `exp` need no import; for layers, `import std.nn { gelu, softmax }`"
+        )
     if token.text in RESERVED and "NAME" in accepted and "SIGN" not in accepted:
         return f"`{token.text}` is a reserved word"
     if tokens[0].type == "IMPORT":
@@ -118,6 +137,11 @@ def _cure(tokens: list[Token], at: int, token: Token, accepted: Set[str]) -> str
     if "_END" in accepted and token.type in ("NAME", "BINDER", "FOR", "WHILE", "REQUIRE", "LITERAL"):
         return "a newline or `;` separates statements"
     return None
+
+
+def _misspelling(token: Token, keywords: Iterable[str]) -> str | None:
+    close = get_close_matches(token.text, list(keywords), n=1, cutoff=0.65) if token.type == "NAME" else []
+    return f"did you mean `{close[0]}`?" if close and close[0] != token.text else None
 
 
 def _respelling(token: Token) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import assert_never
 
@@ -82,8 +83,24 @@ _HABITS = {
     "ones_like": "write `ones(x.shape, x.dtype)`",
     "clip": "write `minimum(maximum(x, low), high)`",
     "argsort": "`top_k(x, N)` gives the positions, largest first",
-    **dict.fromkeys(("np", "jnp", "torch"), "builtins need no prefix: write `sum(x)`"),
+    "cat": "write `concat`",
+    "dot": "write `a @ b`",
+    "pow": "write `a ** b`",
+    "permute": "write `transpose(x, [1, 0, 2])`",
+    "pass": "leave the block empty: `{ }`",
+    "self": "Kina has no methods: pass a struct as a parameter",
+    "enumerate": "count with `for i in 0..N`, and index with `i`",
+    "zip": "count with `for i in 0..N`, and index each with `i`",
+    **dict.fromkeys(("unsqueeze", "expand_dims"), "index with `None`, as in `x[:, None]`"),
+    **{f"float{bits}": f"write `f{bits}`" for bits in (16, 32, 64)},
+    **{f"int{bits}": f"write `i{bits}`" for bits in (8, 32, 64)},
+    "bfloat16": "write `bf16`",
+    "uint8": "write `u8`",
+    "double": "write `f64`",
 }
+_PYTHON_MODULES = ("np", "numpy", "jnp", "jax", "torch", "F", "nn", "math", "lax")
+_MEMBER = re.compile(r"(?:\.(\w+))+")
+_ASSIGNED = re.compile(r" *=(?!=)")
 
 
 def elaborate(scope: Scope, node: ast.Expr, expected: Expected | None = None) -> Term:
@@ -207,7 +224,13 @@ def _lookup(scope: Scope, name: str) -> Term:
     if term is not None:
         return term
     help = _HABITS.get(name) or suggestion(name, [*scope.names, *scope.unit.names, *table.prelude()])
-    if name in scope.frame.parameters:
+    text, span = scope.span.source.text, scope.span
+    if name in _PYTHON_MODULES and (used := _MEMBER.match(text, span.end)):
+        help = _without_prefix(scope, used[1])
+    elif _ASSIGNED.match(text, span.end):
+        declare = f"declare it with `let {name} = ...`, or with `var` to change it later"
+        help = " Or ".join(filter(None, (suggestion(name, scope.names), declare)))
+    elif name in scope.frame.parameters:
         help = (
             "a signature speaks of generics, not of parameters: make it a generic, or check it with `require`"
         )
@@ -216,6 +239,19 @@ def _lookup(scope: Scope, name: str) -> Term:
     elif help is None and name.isupper():
         help = f"if it is a dimension, declare it: `{scope.frame.name}[{name}]`"
     scope.refuse(Code.UNKNOWN_NAME, f"there is nothing named `{name}` here", help=help)
+
+
+def _without_prefix(scope: Scope, name: str) -> str:
+    """The help for a habit such as `np.sum` or `torch.nn.functional.relu`."""
+    if module := library.module_declaring(name):
+        return f"add `import {module} {{ {name} }}`, and write `{name}` with no prefix"
+    if name in _HABITS:
+        return _HABITS[name]
+    if name in ("array", "asarray"):
+        name = "tensor"
+    if declared(scope, name) is not None:
+        return f"builtins need no prefix: write `{name}`"
+    return suggestion(name, table.prelude()) or f"builtins need no prefix, and there is none named `{name}`"
 
 
 def _mention(scope: Scope, term: Term) -> Term:

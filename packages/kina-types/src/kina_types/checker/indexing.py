@@ -38,7 +38,15 @@ _HABITS = {
     "masked": "it takes subscripts, as in `{}.masked[i : i + 64]`",
     "T": "write `transpose({})`",
     "size": "multiply the sizes in `{}.shape`",
-    "astype": "write `f32({})`",
+    **dict.fromkeys(("astype", "to", "float"), "write `f32({})`"),
+    **dict.fromkeys(("reshape", "view"), "write `reshape({}, [...])`"),
+    "mT": "write `transpose({})`",
+    "permute": "write `transpose({}, [...])`",
+    "unsqueeze": "index with `None`, as in `{}[:, None]`",
+    "squeeze": "index the axis with 0, as in `{}[:, 0]`",
+    "detach": "write `stop_gradient({})`",
+    "backward": "write `grad(f)(x)`, where `f` computes this from `x`",
+    **dict.fromkeys(("item", "contiguous", "clone", "copy"), "`{}` alone will do: values never alias"),
 }
 
 
@@ -199,7 +207,7 @@ def field(scope: Scope, whole: Operand, node: ast.Attribute) -> Member:
             is_function = expressions.declared(scope, node.name) is not None
             help = _HABITS.get(node.name, f"write `{node.name}({{}})`" if is_function else "").format(
                 whole.text
-            )
+            ) or suggestion(node.name, ("shape", "dtype"))
         scope.refuse(Code.UNKNOWN_FIELD, f"there is no field `{node.name}` here", whole.label, help or None)
     names = [name for name, _ in type_.fields]
     if node.name not in names:

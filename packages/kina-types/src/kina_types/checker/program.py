@@ -217,7 +217,9 @@ class _Loader:
             self._error(Code.LIMIT, f"imports are nested more than {_DEEPEST_IMPORT} deep", span)
         elif isinstance(source := self._read(path), Diagnostic):
             if source.code == _UNREADABLE:
-                self._error(Code.NO_MODULE, f"there is no module {name}: {source.title}", span)
+                self._error(
+                    Code.NO_MODULE, f"there is no module {name}: {source.title}", span, _near(name, path)
+                )
             else:
                 self.run.report(source)
         else:
@@ -233,3 +235,13 @@ class _Loader:
 
     def _error(self, code: Code, title: str, span: Span, help: str | None = None) -> None:
         self.run.report(Diagnostic("error", code.value, title, span, help=help))
+
+
+def _near(name: str, path: Path) -> str | None:
+    """The help for a module that is not at `path`: one beside it, or in std, with a like name."""
+    package = name.removesuffix(path.stem)
+    try:
+        beside = [package + each.stem for each in path.parent.glob("*.kina") if each != path]
+    except OSError:
+        beside = []
+    return f"did you mean `std.{name}`?" if f"std.{name}" in library.names() else suggestion(name, beside)
