@@ -33,9 +33,17 @@ _HOMES = {
     **dict.fromkeys(("ArgumentError", "DataError", "RunError", "Shard", "read", "write"), "kina_runtime"),
 }
 
+
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext kina` calls this, which adds the cell magic `%%kina`."""
+    import_module("kina.notebook").register(shell)
+
+
 if not TYPE_CHECKING:  # A type checker would take every misspelt name for one of these.
 
     def __getattr__(name):
+        if name == "torch":
+            return import_module("kina.torch")
         if name not in _HOMES:
             raise AttributeError(f"module 'kina' has no attribute {name!r}")
         globals()[name] = getattr(import_module(_HOMES[name]), name)

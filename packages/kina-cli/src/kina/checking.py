@@ -10,6 +10,7 @@ import os
 from dataclasses import replace
 
 import kina_types
+from kina import progress
 from kina_hw.targets import ALL_TARGETS, Target
 from kina_syntax import Diagnostic
 from kina_types import Checked
@@ -21,13 +22,14 @@ from kina_types.core.tiles import has_kernels
 from kina_types.core.walk import callees, nested
 
 
-def check(text: str) -> Checked:
-    return completed(kina_types.check(text))
+def check(text: str, path: str | None = None) -> Checked:
+    return completed(kina_types.check(text, path))
 
 
 def check_file(path: str | os.PathLike[str], target: Target | None = None) -> Checked:
     """With a target, also whether the program can be compiled for it."""
-    return completed(kina_types.check_file(path), target)
+    with progress.doing(f"checking {os.fspath(path)}"):
+        return completed(kina_types.check_file(path), target)
 
 
 def is_complete(checked: Checked) -> bool:

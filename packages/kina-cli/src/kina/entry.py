@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
+import keyword
 import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NoReturn
@@ -52,8 +54,33 @@ class Entry(kina_runtime.Dispatcher):
     def __repr__(self) -> str:
         return f"<kina {declaration(self._function)}>"
 
+    def __get__(self, instance: object, owner: type | None = None) -> Entry:
+        """With this, `help` and `inspect` take it for a function. Like a static method, it binds nothing."""
+        return self
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return python_signature(self._function)
+
+    @property
+    def function(self) -> Function:
+        return self._function
+
+    @property
+    def program(self) -> Program:
+        return self._program
+
+    @property
+    def is_random(self) -> bool:
+        """Whether it takes `seed`, for the `Random` effect that it leaves unhandled."""
+        return all(each is not self._function for each in self._program.module.functions)
+
+    def sibling(self, program: Program, name: str) -> Entry:
+        """A function of another program, which runs where this one does."""
+        return entry_for(program, name, self._backend)
+
     def _choose(self, args: tuple[object, ...], kwargs: dict[str, object]) -> kina_runtime.Function:
-        arguments, keywords = _bind(self._function, args, kwargs)
+        arguments, keywords = bind(self._function, args, kwargs)
         call = specialise(self._function, arguments, keywords)
         key = repr((specialisation_key(call.specialisation, call.given), call.axes))
         with self._lock:
@@ -89,7 +116,7 @@ def _accept(*_: object) -> NoReturn:
     raise Accepted
 
 
-def _bind(
+def bind(
     function: Function, args: tuple[object, ...], kwargs: Mapping[str, object]
 ) -> tuple[dict[str, object], dict[str, object]]:
     """The values of the parameters and those of the generics."""
@@ -113,6 +140,51 @@ def _bind(
         if name not in arguments and name not in optional:
             raise ArgumentError(f"argument `{name}` of {function.name} is missing: expected {show(type_)}")
     return arguments, {name: value for name, value in kwargs.items() if name not in parameters}
+
+
+class _Text(str):
+    """Kina's spelling, which `inspect` then shows without quotes."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def python_signature(function: Function) -> inspect.Signature:
+    """Parameters by position or name, then generics by keyword. `...` stands for what Kina works out."""
+    types, results, _ = signature_types(function)
+    optional, worked_out = dict(function.defaults), _Text("...")
+    parameters: list[inspect.Parameter] = []
+    kind: inspect._ParameterKind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+
+    def add(name: str, annotation: str, default: object) -> None:
+        if name.isidentifier() and not keyword.iskeyword(name):
+            parameters.append(inspect.Parameter(name, kind, default=default, annotation=_Text(annotation)))
+
+    for each, type_ in zip(function.body.parameters, types, strict=True):
+        is_required = each.name not in optional
+        if keyword.iskeyword(each.name):
+            # Python has no such name, so this one and those before it are shown as going by position.
+            parameters[:] = [other.replace(kind=other.POSITIONAL_ONLY) for other in parameters]
+            kind = inspect.Parameter.POSITIONAL_ONLY
+            add(f"{each.name}_", type_, inspect.Parameter.empty if is_required else worked_out)
+            kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+            continue
+        if is_required and parameters and parameters[-1].default is worked_out:
+            kind = inspect.Parameter.KEYWORD_ONLY
+        add(each.name, type_, inspect.Parameter.empty if is_required else worked_out)
+    kind = inspect.Parameter.KEYWORD_ONLY
+    if mesh := function.mesh:
+        add(mesh.name, f"Mesh({', '.join(mesh.axes)})", inspect.Parameter.empty)
+    for generic in function.generics:
+        if generic.kind not in (Kind.TREE, Kind.TYPE):
+            default = worked_out if generic.default is None else _Text(generic.default)
+            add(generic.name, generic.kind.value, default)
+    # Kina allows orders of defaults that Python's own `def` does not.
+    return inspect.Signature(
+        parameters, return_annotation=_Text(", ".join(results)), __validate_parameters__=False
+    )
 
 
 def declaration(function: Function) -> str:

@@ -80,7 +80,7 @@ def _place(span: Span | None) -> tuple[str, str]:
 
 def profiled(function: Entry, backend: Native = JIT) -> Profiled:
     """For scripts: `result, profile = profiled(module.f)(x)`."""
-    return Profiled(function._program, function.__name__, backend)
+    return Profiled(function.program, function.__name__, backend)
 
 
 class Profiled:
