@@ -21,6 +21,7 @@ _MEASURES: dict[str, Callable[[Run], list[Figure]]] = {
     **{case.name: partial(comparison.measure, case) for case in (*SUITE, TRIVIAL_CALL, *MODELS)},
     **{case.name: partial(decoding.measure, case) for case in DECODING},
     attention_memory.NAME: attention_memory.measure,
+    startup.COMMAND_NAME: startup.measure_command,
     startup.CHECK_NAME: startup.measure_check,
     startup.NAME: startup.measure,
     editing.NAME: editing.measure,

@@ -1,4 +1,4 @@
-"""Measures the time to check GPT-2, and from its source to a first result, in fresh processes."""
+"""Measures the time to start the command, to check GPT-2, and from its source to a first result."""
 
 import os
 import statistics
@@ -18,9 +18,11 @@ from .first_result import deepened
 from .with_numpy import gpt2, parameters
 from .workers import WorkerError
 
+COMMAND_NAME = "command-startup"
 CHECK_NAME = "gpt2-check"
 NAME = "gpt2-startup"
 
+_HELP_SECONDS, _SMALL_CHECK_SECONDS = 0.2, 0.4
 _CHECK_SECONDS = 0.2
 _COLD_SECONDS = 2.0
 _CACHED_SECONDS = 0.6
@@ -28,6 +30,31 @@ _LAYERS, _MANY_LAYERS, _MANY_LAYERS_RATIO = 12, 48, 1.5
 _TOKENS = 8
 _ROUNDS = 3
 _TOLERANCE = 5e-3
+
+
+def measure_command(run: Run) -> list[Figure]:
+    file = run.workers.folder / "small.kina"
+    file.write_text("import std.nn { relu }\nfn f[B, I, O](x: f32[B, I], w: f32[I, O]) { relu(x @ w) }\n")
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+
+    def seconds(*words: str) -> float:
+        start = time.perf_counter()
+        command = [sys.executable, "-m", "kina", *words]
+        process = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        if process.returncode:
+            raise WorkerError(f"kina failed:\n{process.stderr}")
+        return time.perf_counter() - start
+
+    def figure(label: str, target: float, *words: str) -> Figure:
+        seconds(*words)  # This leaves Python's bytecode in its cache.
+        return Figure(
+            COMMAND_NAME, label, statistics.median(seconds(*words) for _ in range(run.rounds)), "s", target
+        )
+
+    return [
+        figure("kina --help", _HELP_SECONDS, "--help"),
+        figure("kina check of a small file", _SMALL_CHECK_SECONDS, "check", str(file)),
+    ]
 
 
 def measure_check(run: Run) -> list[Figure]:

@@ -7,8 +7,22 @@ import os
 import sys
 from collections.abc import Sequence
 
-from kina import __version__
-from kina.commands import UsageError, build, check, emit, fmt, lsp, plan, run, toolchain, verify
+from kina import __version__, progress
+from kina.commands import (
+    UsageError,
+    build,
+    check,
+    emit,
+    explain,
+    fmt,
+    lsp,
+    plan,
+    repl,
+    run,
+    toolchain,
+    verify,
+)
+from kina.commands.interrupts import INTERRUPTED
 
 _COMMANDS = {
     "check": check,
@@ -19,10 +33,19 @@ _COMMANDS = {
     "emit": emit,
     "verify": verify,
     "lsp": lsp,
+    "repl": repl,
+    "explain": explain,
     "toolchain": toolchain,
 }
+_OTHER_NAMES = {
+    "format": "fmt",
+    "compile": "build",
+    "shell": "repl",
+    "help": "--help",
+    "version": "--version",
+}
 
-_FAILED, _FAULT, _INTERRUPTED, _PIPE_CLOSED = 1, 70, 130, 141
+_FAILED, _FAULT, _PIPE_CLOSED = 1, 70, 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -37,16 +60,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.configure(choices.add_parser(name, help=module.__doc__, description=module.__doc__))
     # argparse cannot mix options with positionals under a subcommand, so it gets only the first word.
     if not words or words[0] not in _COMMANDS:
+        if words and not words[0].startswith("-"):
+            parser.error(_no_such_command(words[0]))
         parser.parse_args(words[:1] or ["--help"])
     command = choices.choices[words[0]]
     options = command.parse_intermixed_args(words[1:])
     try:
-        status: int = _COMMANDS[words[0]].execute(options)
+        with progress.shown():
+            status: int = _COMMANDS[words[0]].execute(options)
         sys.stdout.flush()
     except UsageError as error:
         command.error(str(error))
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return INTERRUPTED
     except BrokenPipeError:
         # Python flushes once more as it exits, and would complain again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -56,6 +82,18 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         return _report(error, words[0])
     return status
+
+
+def _no_such_command(word: str) -> str:
+    from difflib import get_close_matches
+
+    if word.endswith((".kina", ".kir")):
+        cure = f"write `kina run {word}` or `kina check {word}`"
+    elif close := get_close_matches(word, [*_COMMANDS, *_OTHER_NAMES], n=1):
+        cure = f"did you mean `kina {_OTHER_NAMES.get(close[0], close[0])}`?"
+    else:
+        cure = f"choose from {', '.join(_COMMANDS)}"
+    return f"there is no command `{word}`; {cure}"
 
 
 def _report(error: Exception, command: str) -> int:

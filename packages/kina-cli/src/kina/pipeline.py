@@ -8,6 +8,7 @@ from typing import Any
 
 import kina_ad
 import kina_hw
+from kina import progress
 from kina.errors import CompileError, fault, whole_file
 from kina.program import Program
 from kina_hw import jit
@@ -79,7 +80,8 @@ class Job:
         if self.device and step.name in ("stage", "structure"):
             return self.device
         try:
-            return step.run(self, given)
+            with progress.doing(f"{self.name}: {step.doing}"):
+                return step.run(self, given)
         except CompileError:
             raise
         except kina_ad.StageError as error:

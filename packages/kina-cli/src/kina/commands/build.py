@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kina import progress
 from kina.commands import UsageError
 
 if TYPE_CHECKING:
@@ -80,7 +81,8 @@ def execute(options: argparse.Namespace) -> int:
     _, bindings = words.split([word for word in options.words if "=" in word])
     jobs = _jobs(words.open_program(options.file), names, bindings, options.target, options.indices)
     name = options.name or identifier(Path(options.file).stem)
-    image, header = build(jobs, LINALG if options.plain else TUNED, name)
+    with progress.doing(f"linking {options.output}"):
+        image, header = build(jobs, LINALG if options.plain else TUNED, name)
     try:
         # Neither file is replaced until both are written.
         with ExitStack() as stack:

@@ -7,7 +7,6 @@ import re
 from fractions import Fraction
 
 from kina.commands import UsageError
-from kina_syntax.collector import uncollected
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,8 +41,14 @@ def _bytes(text: str) -> int:
     return int(Fraction(number) * (1000 if unit == "B" else 1024) ** " KMGT".index(prefix or " "))
 
 
-@uncollected()
 def execute(options: argparse.Namespace) -> int:
+    from kina_syntax.collector import uncollected
+
+    with uncollected():
+        return _plan(options)
+
+
+def _plan(options: argparse.Namespace) -> int:
     import json
 
     from kina.commands import words

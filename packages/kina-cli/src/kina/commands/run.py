@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="FN name=value",
         help="the function (main, or the only one, if left out), then its arguments and dimensions: "
-        "literals, or .npy, .npz, .safetensors or .mtx files",
+        "literals, or .npy, .npz, .safetensors, .mtx, .csv or .json files",
     )
     parser.add_argument("-o", "--output", metavar="OUT", type=_output, help=f"save as {', '.join(_OUTPUTS)}")
     parser.add_argument(
@@ -52,7 +52,7 @@ def _output(text: str) -> Path:
 
 def execute(options: argparse.Namespace) -> int:
     from kina.backends import BACKENDS, Native
-    from kina.commands import UsageError, values, words
+    from kina.commands import UsageError, interrupts, values, words
     from kina.entry import entry_for
     from kina_runtime import ArgumentError, DataError, RunError, write
     from kina_runtime.errors import report
@@ -82,7 +82,8 @@ def execute(options: argparse.Namespace) -> int:
             assert isinstance(backend, Native)
             result, profile = Profiled(program, function.name, backend)(**arguments)
         else:
-            result, profile = entry_for(program, function.name, backend)(**arguments), None
+            with interrupts.enforced():
+                result, profile = entry_for(program, function.name, backend)(**arguments), None
         if options.output:
             write(options.output, result)
         else:
