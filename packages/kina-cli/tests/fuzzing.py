@@ -28,6 +28,7 @@ _TOKEN = re.compile(r"[^\W\d]\w*|\d[\w.]*|->|=>|\.\.\.?|[=!<>+*/-]=|//|\*\*|\"[^
 _DECLARATION = re.compile(r"^(?=(?:fn|kernel|struct|const|type|effect|format|structure|import) )", re.M)
 _NUMBERS = ["0", "1", "2", "3", "16", "-1", "0.5", "1e39", "4294967296", "9223372036854775807", "9" * 30]
 _ODD = ["None", "()", "[]", "true", '"s"', "_", "é", "...", "*", "?", "f32", "i64", "bool", "\0", "\ud800"]
+_ODD += ["def", "import", "from", "np.", ".T", "dim=", "/", "lambda", "elif", "kernel", "is", "with", "->"]
 
 
 class Target(NamedTuple):
@@ -103,7 +104,9 @@ def _token_mutator(seeds):
                 tokens[at:end] = [" "]
             elif roll < 0.88:
                 tokens[end:end] = [random.choice((", ", " ")), *tokens[at:end]]
-            elif roll < 0.96:
+            elif roll < 0.91:
+                tokens = tokens[: at + 1] if random.random() < 0.5 else tokens[at : at + random.randint(1, 6)]
+            elif roll < 0.97:
                 lines = "".join(tokens).splitlines(keepends=True)
                 lines.insert(random.randrange(len(lines)), random.choice("".join(donor).split("\n")) + "\n")
                 tokens = _TOKEN.findall("".join(lines))

@@ -141,6 +141,14 @@ def test_damage_raises_nothing_but_data_error(tmp_path, suffix):
     assert refused > 100
 
 
+def test_an_archive_that_claims_another_compression(tmp_path):
+    write(tmp_path / "a.npz", f32(2, 3))
+    data = bytearray((tmp_path / "a.npz").read_bytes())
+    data[data.rindex(b"PK\x01\x02") + 10] = 14  # LZMA
+    (tmp_path / "a.npz").write_bytes(data)
+    assert "damaged, or compressed" in failure(read, tmp_path / "a.npz")
+
+
 def test_a_header_cannot_ask_for_more_than_the_file_has(tmp_path):
     with (tmp_path / "a.npy").open("wb") as file:
         np.lib.format.write_array_header_1_0(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from kina_runtime import DataError, read
+from kina_runtime import DataError, read, write
 
 ROWS = [[1, 2.5], [-3, 400]]
 
@@ -45,6 +45,8 @@ def test_csv_loses_nothing(reading, tmp_path):
     for delimiter in ",; \t":
         np.savetxt(tmp_path / "a.csv", x, delimiter=delimiter, header="a b c")
         np.testing.assert_array_equal(read(tmp_path / "a.csv"), x)
+    write(tmp_path / "a.npy", read(tmp_path / "a.csv"))
+    np.testing.assert_array_equal(np.load(tmp_path / "a.npy"), x)
     assert reading("a.csv", f"{2**63 - 1},TRUE,0.5") == [[2**63 - 1, True, 0.5]]
     assert reading("a.csv", "sepal length\n1\n2\n") == [[1], [2]]
 

@@ -42,6 +42,9 @@ def decode_source(name: str, data: bytes) -> Source | Diagnostic:
         return too_large(name)
     encoding = next((encoding for marks, encoding in _MARKS if data.startswith(marks)), "UTF-8")
     cure = "save the file as UTF-8"
+    if "\0" in data.decode(encoding, "replace"):
+        title = "this file holds zero bytes: it is binary, or UTF-16 without a byte-order mark"
+        return Diagnostic("error", "K1010", title, whole, help=cure)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
@@ -51,9 +54,6 @@ def decode_source(name: str, data: bytes) -> Source | Diagnostic:
         notes = ("it looks like Latin-1 or Windows-1252",) * (encoding == "UTF-8" and _is_western(data))
         title = f"this file is not {encoding} text"
         return Diagnostic("error", "K1010", title, span, label, notes, help=cure)
-    if "\0" in text:
-        title = "this file holds zero bytes: it is binary, or UTF-16 without a byte-order mark"
-        return Diagnostic("error", "K1010", title, whole, help=cure)
     return Source(name, text)
 
 
@@ -65,4 +65,4 @@ def too_large(name: str) -> Diagnostic:
 
 def _is_western(data: bytes) -> bool:
     """Accented letters stand alone or in pairs, where other scripts have runs of high bytes."""
-    return not re.search(rb"\0|[\x80-\xff]{3}", data)
+    return not re.search(rb"[\x80-\xff]{3}", data)

@@ -14,7 +14,7 @@ from kina_runtime.devices.shards import Job, Shard, Stream
 from kina_runtime.elements import Array
 from kina_runtime.errors import DataError
 from kina_runtime.files import matrix_market, numpy_formats, safetensors_format, sparse_formats, text_formats
-from kina_runtime.values import Unfit, is_sparse, to_array
+from kina_runtime.values import Table, Unfit, is_sparse, to_array
 
 __all__ = ["read", "write"]
 
@@ -168,7 +168,7 @@ def _flatten(tree: object, path: tuple[str, ...], suffix: str) -> Iterator[tuple
         else:
             yield key, tree
         return
-    if isinstance(tree, Mapping | list | tuple):
+    if isinstance(tree, Mapping | list | tuple) and not isinstance(tree, Table):
         for name, member in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
             yield from _flatten(member, (*path, str(name)), suffix)
         return

@@ -74,6 +74,8 @@ def read_npz(file: IO[bytes], size: int) -> dict[str, Array]:
 
 
 def _read_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Array:
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError(f"`{entry.filename}` is damaged, or compressed in a way that NumPy never uses")
     with archive.open(entry) as file:
         try:
             return read_npy(file, entry.file_size)
