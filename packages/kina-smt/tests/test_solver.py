@@ -203,6 +203,12 @@ def test_everyday_questions_do_not_import_z3():
     assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "False\n"
 
 
+def test_many_bounds_on_one_variable_do_not_hide_a_proof():
+    bounds = "; ".join(f"N > {least}" for least in range(60))
+    for goal, holds in {"N > 7": True, "N > 59": True, "N * M >= 60 * M": True, "N > 60": False}.items():
+        assert Solver().proves(*obligation(f"{bounds} |- {goal}")) == holds
+
+
 def test_facts_about_other_variables_do_not_hide_a_proof():
     even = "; ".join(f"{name} % (P * Q) == 0" for name in "BNMK")
     for parts in ("P * Q", "P"):

@@ -30,6 +30,7 @@ from kina_smt.search import Point, Search
 _SAMPLES = 6
 _SAMPLE_EFFORT = 1500
 _MAX_REWRITES = 24
+_MANY_BOUNDS = 16
 
 
 class _Sample(dict[str, int]):
@@ -103,6 +104,8 @@ class Knowledge:
         if dim not in self._verdicts:
             lemmas = [lemma for atom in operations([dim]) for lemma in self._lemmas(atom)]
             known = list(dict.fromkeys([*self.bounds, *lemmas]))
+            if len(known) > _MANY_BOUNDS:
+                known = _strongest(known, dim)
             bounds = Bounds(
                 known, frozenset(self._naturals), frozenset(self._quotients), lambda: self.samples, self._fuel
             )
@@ -286,6 +289,17 @@ class Knowledge:
             self._naturals.add(atom)
         self._known_lemmas[atom] = [tighten(lemma) for lemma in lemmas]
         return self._known_lemmas[atom]
+
+
+def _strongest(bounds: Sequence[Dim], goal: Dim) -> list[Dim]:
+    """Without those that another implies, as `N - 9` does `N - 8`: each one widens the search for a proof."""
+    kept: dict[Dim, Dim] = {}
+    for bound in bounds:
+        varying = bound - bound.offset
+        kept[varying] = min(kept.get(varying, bound), bound, key=lambda each: each.offset)
+    goal = tighten(goal)
+    like_goal = kept.get(goal - goal.offset)
+    return [goal] if like_goal is not None and like_goal.offset <= goal.offset else list(kept.values())
 
 
 def _difficulty(fact: Compare) -> tuple[int, int]:

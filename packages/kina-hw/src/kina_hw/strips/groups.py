@@ -21,6 +21,8 @@ from kina_types.core.walk import used_values
 
 # How far back from a wide value to look for what it is made of.
 _REACH = 32
+# In a long chain of products, the search from each would otherwise walk the whole chain.
+_MOST_MEMBERS = 256
 
 
 class Axes(NamedTuple):
@@ -169,7 +171,7 @@ class _Search:
             adds and (widened(dtype) is dtype or not self.graph.carries_sums)
         ):
             raise _OpenError  # Only sums are carried from strip to strip, and only at full precision.
-        if self.members.setdefault(member.value, member) != member:
+        if self.members.setdefault(member.value, member) != member or len(self.members) > _MOST_MEMBERS:
             raise _OpenError
         return member
 
