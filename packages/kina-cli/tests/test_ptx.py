@@ -131,6 +131,11 @@ def test_sizes_of_one_and_of_64_bits_compile(ptx, function, sizes):
     ptx("sm_80", PROGRAMS, function, sizes=sizes)
 
 
+def test_tiles_that_triton_rounds_beyond_shared_memory_are_refused(ptx):
+    with pytest.raises(AssertionError, match="K8230.*bytes of shared memory, and sm_80 has 166,912"):
+        ptx("sm_80", EXAMPLE, "mma_matmul", "TM=128", "TK=272", "TN=128")
+
+
 def test_without_triton_there_is_source_but_no_ptx():
     script = (
         "import sys; sys.modules['triton'] = None; from kina.cli import main; sys.exit(main(sys.argv[1:]))"

@@ -83,6 +83,8 @@ def ptx(job: Job) -> Iterator[str]:
     for kernel in source.kernels:
         try:
             yield _compiled(triton, vars(module), kernel, job)
+        except CompileError:
+            raise
         except Exception as error:
             doing = f"compiling the kernel {kernel.name} with Triton"
             raise CompileError([fault(error, doing, job.program.place_of(job.name))]) from error
@@ -109,4 +111,8 @@ def _compiled(triton: Any, module: dict[str, Any], kernel: KernelSignature, job:
         if compiled.metadata.shared <= job.target.shared_bytes:
             settings = ", ".join(f"{key}={value}" for key, value in choice.items())
             return f"// {kernel.name}: {settings}\n{compiled.asm['ptx']}"
-    raise MemoryError(f"its smallest tiles need {compiled.metadata.shared} bytes of shared memory")
+    raise job.refusal(
+        "K8230",
+        f"the kernel {kernel.name} needs {compiled.metadata.shared:,} bytes of shared memory, and "
+        f"{job.target.name} has {job.target.shared_bytes:,}; Triton rounds sizes up to powers of two",
+    )
