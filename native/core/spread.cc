@@ -26,7 +26,7 @@ int32_t in_order(kina_call* call, kina_pass pass, void* environment, int64_t cou
 // they stay in the core's cache.
 class WorkerCall : public kina_call {
  public:
-  // `owner` is the loop's call if this is its thread, and else null. `failed` is shared by the loop's workers.
+  // `owner` is the loop's call if this is its thread, and else null. The workers share `failed`.
   WorkerCall(kina_call* owner, Atomic<bool>& failed) : kina_call{}, owner_(owner), failed_(failed) {
     print = [](kina_call* call, int64_t, int64_t, const int64_t*, const void*) {
       const WorkerCall& self = *static_cast<WorkerCall*>(call);

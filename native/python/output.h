@@ -49,10 +49,9 @@ class PythonOutput final : public Output {
     nanobind::gil_scoped_acquire locked;
     try {
       if (PyErr_CheckSignals()) throw nanobind::python_error();
-      // Other threads get no signals, and need not wait for the GIL again.
-      const nanobind::module_ threading = nanobind::module_::import_("threading");
-      const bool is_main = threading.attr("main_thread")().attr("ident").equal(threading.attr("get_ident")());
-      next_look_ = is_main ? milliseconds() + kMillisecondsBetweenLooks : INT64_MAX;
+      // A call that nothing can stop need not wait for the GIL again.
+      const nanobind::object again = nanobind::module_::import_("kina_runtime.interruption").attr("look")();
+      next_look_ = again.ptr() == Py_True ? milliseconds() + kMillisecondsBetweenLooks : INT64_MAX;
     } catch (...) {
       error_ = std::current_exception();
     }

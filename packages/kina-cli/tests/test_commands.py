@@ -112,7 +112,7 @@ def test_run_with_files(shell):
         ("emit tile a.kina signs B=1", 2, "no generic `B`"),
         ("emit tile a.kina total L=1", 2, "L >= 2"),
         ("emit llvm a.kina --target z80", 1, "error[K8010]"),
-        ("compile a.kina", 2, "invalid choice"),
+        ("compile a.kina", 2, "did you mean `kina build`?"),
     ],
 )
 def test_mistakes(shell, line, status, words):

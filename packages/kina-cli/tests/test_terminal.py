@@ -26,6 +26,7 @@ fn churn[N](x: f32[N, N], limit: f64) -> f32[N, N] {
   while n < limit { y = tanh(y @ x); n += 1 }
   y
 }
+fn split[M: Mesh(d), N](x: f64[N @ M.d], limit: f64) where N % M.d == 0 { x + spin(limit) }
 fn main() { print("started"); spin(inf) }
 """
 
@@ -149,7 +150,12 @@ def test_progress_is_shown_and_erased(monkeypatch):
 @pytest.mark.parametrize("backend", ["jit", pytest.param("mlir", marks=pytest.mark.toolchain)])
 def test_ctrl_c_stops_a_call_and_leaves_it_usable(backend):
     m, x = kina.loads(ENDLESS, backend=backend), np.eye(64, dtype=np.float32)
-    calls = (m.spin, lambda n: m.count(1.0, N=int(n)), lambda n: m.churn(x, n))
+    calls = (
+        m.spin,
+        lambda n: m.count(1.0, N=int(n)),
+        lambda n: m.churn(x, n),
+        lambda n: m.split(np.zeros(2), n, M={"d": 2}),
+    )
     for call in calls:
         expected, live = call(3), kina_runtime.memory().live
         threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()

@@ -14,6 +14,7 @@ from kina_runtime.devices.mesh import Layout, Mesh
 from kina_runtime.devices.shards import local_part
 from kina_runtime.elements import Array
 from kina_runtime.errors import ArgumentError, RunError
+from kina_runtime.interruption import watched
 
 MOST_DEVICES = 1024
 
@@ -47,7 +48,7 @@ def check_size(mesh: Mesh) -> None:
 
 
 def simulate(mesh: Mesh, device: Callable[[int], _Result]) -> list[_Result]:
-    """Runs `device(rank)` for every rank at once. If one raises, the others stop at their next collective."""
+    """Runs `device(rank)` for every rank at once. If one raises, the others stop when they next look."""
     check_size(mesh)
     room = _Room(mesh)
     results: dict[int, _Result] = {}
@@ -55,7 +56,7 @@ def simulate(mesh: Mesh, device: Callable[[int], _Result]) -> list[_Result]:
 
     def work(rank: int) -> None:
         try:
-            with connected(_Device(room, rank)):
+            with connected(_Device(room, rank)), watched(room.check_open):
                 results[rank] = device(rank)
         except _Abandoned:
             pass
@@ -109,8 +110,7 @@ class _Room:
         axes = request.axes
         key, count = (axes, self.mesh.group(rank, axes)), self.mesh.count(axes)
         with self._lock:
-            if self._closed:
-                raise _Abandoned
+            self.check_open()
             meeting = self._waiting.setdefault(key, _Meeting())
             meeting.offers[self.mesh.place(rank, axes)] = offer
             if last := len(meeting.offers) == count:
@@ -130,6 +130,10 @@ class _Room:
             meeting.over.wait()
             raise
         if not meeting.succeeded:
+            raise _Abandoned
+
+    def check_open(self) -> None:
+        if self._closed:
             raise _Abandoned
 
     def close(self) -> None:
