@@ -30,6 +30,7 @@ fn tower[L, D](ps: List[Layer[D, D], L], x: f64[D]) -> Counted[D] {
   Counted(x = h, n = 3)
 }
 
+fn split[M: Mesh(d), N](x: f64[N @ M.d]) where N % M.d == 0 { sum(x * x) }
 fn squares[P: Tree](p: P) -> P { p * p }
 fn double[T: Float, N](x: T[N]) { x * 2 }
 fn noisy[N](x: f32[N]) { x * uniform([N]) }
@@ -110,6 +111,7 @@ def test_torch_gradcheck():
     assert check(lambda w, b, x: layer({"w": w.T, "b": b, "spare": x}, x, steps=2, K=3)[0], (w, b, x))
     assert check(lambda w, b, x: tower({"0.w": w, "0.b": b, "1.w": w, "1.b": -b}, x[0])["x"], (w, b, x))
     assert check(lambda b: tower([{"w": w.detach(), "b": b}], doubles(3))["x"], (b,))
+    assert check(lambda x: kina.torch.wrap(loads(PROGRAM).split)(x[0], M={"d": 3}), (x,))
     y, largest = layer({"w": w, "b": b}, x)
     assert torch.equal(largest, y.argmax(-1))
     assert not largest.requires_grad

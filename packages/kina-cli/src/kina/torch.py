@@ -27,11 +27,13 @@ def wrap(function: Entry) -> Callable[..., Any]:
 
     @functools.wraps(function, updated=())
     def wrapped(*args: object, **kwargs: object) -> Any:
+        mesh = function.function.mesh
+        devices = {mesh.name: kwargs.pop(mesh.name)} if mesh and mesh.name in kwargs else {}
         arguments, generics = bind(function.function, args, kwargs)
         if function.is_random and "seed" not in generics:
             # Both passes must draw the same numbers, and `torch.manual_seed` should decide which.
             generics["seed"] = int(torch.randint(2**62, ()))
-        call = _Call(function, pullback, arguments | generics)
+        call = _Call(function, pullback, arguments | generics | devices)
         tensors = _Function.apply(call, *call.take_tensors())
         return _filled(call.result, dict(zip(call.outputs, tensors, strict=True)))
 
