@@ -93,6 +93,32 @@ def test_the_specification_has_every_builtin_with_its_parameters():
         assert check(example).diagnostics == []
 
 
+def test_the_specification_has_all_of_std_with_its_parameters():
+    text = re.sub(r" = (\([^)]*\)|[-\w.]+)", "", SPECIFICATION.read_text())
+    files = sorted((Path(library.__file__).parents[1] / "std").glob("*.kina"))
+    assert files
+    for path in files:
+        source = path.read_text("utf-8")
+        for name in re.findall(
+            r"^(?:fn|struct|effect|format|structure|type|const) ([^_\W]\w*)", source, re.M
+        ):
+            assert re.search(rf"`(effect )?{name}\b", text), f"std.{path.stem} has {name}"
+        for each in parse(Source(path.name, source))[0].declarations:
+            if isinstance(each, ast.Function) and not each.name.startswith("_"):
+                assert f"`{each.name}({', '.join(parameter.name for parameter in each.parameters)}" in text
+
+
+def test_the_type_asked_of_a_struct_reaches_the_calls_that_make_its_fields():
+    text = """
+    struct Linear[I, O] { weight: f32[I, O] }
+    struct Net[D, L] { first: Linear[D, 3 * D], rest: List[Linear[D, D], L] }
+    fn blank[I, O]() -> Linear[I, O] { Linear(zeros([I, O])) }
+    fn net[D]() -> Net[D, 2] { Net(first = blank(), rest = [blank(), blank()]) }
+    """
+    assert check(text).diagnostics == []
+    assert not check(text.replace("first = blank()", "first = blank(D, D)")).ok
+
+
 # Imports.
 
 

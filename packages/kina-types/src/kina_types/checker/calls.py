@@ -95,11 +95,12 @@ def is_callable(term: Term) -> bool:
 
 def call(scope: Scope, node: ast.Call, expected: Expected | None) -> Term:
     callee = expressions.callee(scope, node.callee)
-    signature = None
+    signature, built = None, None
     if isinstance(callee.term, Declared) and not isinstance(callee.term.item.node, ast.Alias):
         item = callee.term.item
         signature = scope.attempt(lambda: declarations.signature(scope, item))
-    written = _elaborate_arguments(scope, node, signature)
+        built = expected if isinstance(item.node, ast.Struct) else None
+    written = _elaborate_arguments(scope, node, signature, built)
     if any(operand.term is FAILED for operand in (callee, *written)):
         raise RefusedError
     count = len(node.arguments)
@@ -109,8 +110,13 @@ def call(scope: Scope, node: ast.Call, expected: Expected | None) -> Term:
     return apply(scope, callee, Arguments(written[:count], keywords), expected)
 
 
-def _elaborate_arguments(scope: Scope, node: ast.Call, signature: Signature | None) -> list[Operand]:
-    """In the order written. Each is told as much of its parameter's type as the earlier ones determine."""
+def _elaborate_arguments(
+    scope: Scope, node: ast.Call, signature: Signature | None, built: Expected | None
+) -> list[Operand]:
+    """In the order written. Each is told as much of its parameter's type as the earlier ones determine.
+
+    `built` is what the context asks of a struct, which tells its fields' types before any argument does.
+    """
     nodes = [*node.arguments, *(keyword.value for keyword in node.keywords)]
     if signature is None or not any(isinstance(each, _HINTED) for each in nodes):
         return [expressions.maybe(scope, each) for each in nodes]
@@ -118,6 +124,8 @@ def _elaborate_arguments(scope: Scope, node: ast.Call, signature: Signature | No
     patterns = [*types.values(), *[None] * len(node.arguments)][: len(node.arguments)]
     patterns += [types.get(keyword.name) for keyword in node.keywords]
     inference, operands = Inference(scope, signature.generics, {}), []
+    if built and signature.result:
+        inference.follow(signature.result, (), built)
     for each, pattern in zip(nodes, patterns, strict=True):
         hint = inference.hint(pattern) if pattern and isinstance(each, _HINTED) else None
         operands.append(expressions.maybe(scope, each, hint))
