@@ -140,3 +140,8 @@ def test_damaged_text_gives_errors_in_plain_words():
             assert 0 <= error.span.start <= error.span.end <= len(text)
             assert not re.search(r"LPAR|RPAR|BRAC|_END|\$END|NAME|LITERAL|_COMMA", str(error))
     assert refused > 200
+
+
+@pytest.mark.parametrize("body", ["[g(i) for i in 0..3]", "sum(g(i) for i in 0..3)"])
+def test_a_comprehension_is_pointed_to_vmap(body):
+    assert "vmap" in errors(f"fn f() {{ {body} }}")[0].help

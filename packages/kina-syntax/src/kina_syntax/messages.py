@@ -124,6 +124,8 @@ def _cure(tokens: list[Token], at: int, token: Token, accepted: Set[str]) -> str
         return "an import lists its names, as in `import std.nn { gelu, softmax }`"
     if token.type == "IF" and "DOT" in accepted:
         return "a choice is written `if condition { a } else { b }`"
+    if token.type == "FOR" and accepted & {"RBRACKET", "RPAR"}:
+        return "Kina has no comprehensions; `vmap(fn(i) { ... })(iota(N))` stacks a value for each i"
     if token.type == "COLON" and "LBRACE" in accepted:
         return "a body stands between `{` and `}`"
     if token.type == "_EQUALS" and "COMPARE" in accepted:
