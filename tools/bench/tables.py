@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator, Sequence
 
 from . import attention_memory, editing, reports, sharding, startup, verifying
-from .cases import DECODING, GRADIENTS, MODELS, PEERS, ROUTING, SUITE, TRIVIAL_CALL, Case
+from .cases import DECODING, GRADIENTS, KERNELS, MODELS, PEERS, ROUTING, SPARSE, SUITE, TRIVIAL_CALL, Case
 from .figures import Figure, show
 from .reports import Report
 
@@ -24,8 +24,10 @@ def markdown(report: Report) -> str:
         "Attention's memory": [_others(report, [attention_memory.NAME])],
         "From source to a first result": [_others(report, [startup.CHECK_NAME, editing.NAME, startup.NAME])],
         "Gradients": [_times(report, GRADIENTS), _others(report, [case.name for case in GRADIENTS])],
+        "Sparsity": [_times(report, SPARSE), _others(report, [case.name for case in SPARSE])],
         "Routing": [_times(report, ROUTING), _others(report, [case.name for case in ROUTING])],
         "Sharding": [_others(report, [sharding.GPT2_NAME, sharding.SPEED_NAME, sharding.PLAN_NAME])],
+        "Hand-written kernels": [_others(report, [case.name for case in KERNELS])],
         "Verification": [_others(report, [verifying.NAME])],
         "Other targets": [_others(report, _SMALL)],
         "Built libraries": [_libraries(report)],
