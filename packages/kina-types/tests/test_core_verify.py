@@ -253,7 +253,16 @@ def test_a_value_is_defined_once():
 
 def test_flat_core_has_only_tensors_dimensions_and_names_bound_once():
     titles = {diagnostic.title.split(" breaks")[0] for diagnostic in verify(read(FIXTURE), flat=True)}
-    assert titles == {"shapes", "scaled", "structures", "noting", "handling", "transforming", "refining"}
+    assert titles == {
+        "shapes",
+        "scaled",
+        "structures",
+        "noting",
+        "handling",
+        "transforming",
+        "refining",
+        "hardware",
+    }
     twice = verified(
         "(fn f (let () (for i 0 1 (block (yield)))) (let () (for i 0 1 (block (yield)))) (yield))"
     )

@@ -67,5 +67,6 @@ def test_what_passes_is_valid_core(path):
 
 def test_every_code_is_documented():
     root = Path(__file__).parents[3]
-    page = (root / "docs" / "diagnostics.md").read_text() + (root / "specs" / "routing.md").read_text()
+    pages = ["docs/diagnostics.md", "specs/routing.md", "specs/hardware.md", "specs/kernels.md"]
+    page = "".join((root / each).read_text() for each in pages)
     assert [code for code in Code if f"| {code} |" not in page] == []
