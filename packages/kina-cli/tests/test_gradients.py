@@ -118,6 +118,9 @@ conv2d(t, stack([t[:, :2, :2], t[:, 1:3, 2:4]]))
 conv2d(t, cos(t[None, :, :3, :2]), stride = 2, padding = 1)
 max_pool2d(t, 2)
 max_pool2d(t, 3, stride = 1, padding = 1)
+avg_pool2d(t, 3, stride = 2, padding = 1)
+conv_transpose2d(t, cos(t[:, None, :3, :2]), stride = 2, padding = 1, output_padding = 1)
+group_norm(concat([x, y], axis = 1), concat([v, b]), concat([b, v]), num_groups = 2)
 """.strip().splitlines()
 
 # The batch's examples would give these different sizes, which vmap refuses.

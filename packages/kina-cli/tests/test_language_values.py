@@ -22,8 +22,8 @@ VALUES = {
 }
 HEADER = """
 import std.nn {
-  attention, batch_norm, conv2d, cross_entropy, gelu, gelu_tanh, layer_norm, log_softmax, logsumexp,
-  max_pool2d, mse, relu, rms_norm, rope, sigmoid, silu, softmax,
+  attention, avg_pool2d, batch_norm, conv2d, conv_transpose2d, cross_entropy, gelu, gelu_tanh, group_norm,
+  layer_norm, log_softmax, logsumexp, max_pool2d, mse, relu, rms_norm, rope, sigmoid, silu, softmax,
 }
 fn f[A, B, C](
   x: f64[A, B, C], m: f64[C, C], v: f64[C], n: i32[C], i: Index[A][A, B], j: Index[C][B],
@@ -55,6 +55,17 @@ def normalised(y, axis=-1):
 def patches(y, shape, stride, padding, fill=0.0):
     padded = np.pad(y, [(0, 0), (0, 0), (padding, padding), (padding, padding)], constant_values=fill)
     return sliding_window_view(padded, shape, (2, 3))[:, :, ::stride, ::stride]
+
+
+def overlaid(y, filters, stride, padding, extra):
+    """Each pixel adds a scaled copy of the filters to the result."""
+    (height, width), (rows, columns) = y.shape[2:], filters.shape[2:]
+    size = ((height - 1) * stride + rows + extra, (width - 1) * stride + columns + extra)
+    result = np.zeros((len(y), filters.shape[1], *size))
+    for row, column in np.ndindex(height, width):
+        window = result[..., row * stride :, column * stride :][..., :rows, :columns]
+        window += np.tensordot(y[..., row, column], filters, 1)
+    return result[..., padding : size[0] - padding, padding : size[1] - padding]
 
 
 def rotated(y, offset):
@@ -126,6 +137,10 @@ EXPECTED = {
     "let u = x[0, :, 0]; batch_norm(image, u, u * u, 2 * u, -u)": (
         (image - (u := x[0, :, 0, None, None])) / np.sqrt(u * u + 1e-5) * 2 * u - u
     ),
+    "group_norm(m, v, m[0], num_groups = 2)": normalised(m.reshape(4, 2, 2)).reshape(4, 4) * v + m[0],
+    "group_norm(transpose(x), v, m[0], num_groups = 2)": (
+        normalised(x.mT.reshape(2, 2, 6)).reshape(2, 4, 3) * v[:, None] + m[0, :, None]
+    ),
     "attention(x[0], m, m[:, :2])": special.softmax(x[0] @ m.T / 2, -1) @ m[:, :2],
     "attention(x, x, x, causal = true)": (
         special.softmax(np.where(np.tri(3), x @ x.transpose(0, 2, 1) / 2, -np.inf), -1) @ x
@@ -135,6 +150,10 @@ EXPECTED = {
     "mse(m, transpose(m))": ((m - m.T) ** 2).mean(),
     "conv2d(image, kernel)": np.einsum("bchwij,ocij->bohw", patches(image, (3, 2), 1, 0), kernel),
     "conv2d(image, kernel, 2, 1)": np.einsum("bchwij,ocij->bohw", patches(image, (3, 2), 2, 1), kernel),
+    "conv_transpose2d(image, kernel[:B, :A])": overlaid(image, kernel[:3, :2], 1, 0, 0),
+    "conv_transpose2d(image, kernel[:B], 3, 1, 2)": overlaid(image, kernel[:3], 3, 1, 2),
+    "avg_pool2d(image, 2)": patches(image, (2, 2), 2, 0).mean((4, 5)),
+    "avg_pool2d(image, 3, stride = 2, padding = 1)": patches(image, (3, 3), 2, 1).mean((4, 5)),
     "max_pool2d(image, 2)": patches(image, (2, 2), 2, 0).max((4, 5)),
     "max_pool2d(image, 3, stride = 2, padding = 1)": patches(image, (3, 3), 2, 1, -np.inf).max((4, 5)),
 }

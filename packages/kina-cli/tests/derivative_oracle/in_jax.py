@@ -69,9 +69,20 @@ def _conv2d(x, w, stride=1, padding=0):
     )
 
 
-def _max_pool2d(x, size, stride=None, padding=0):
+def _conv_transpose2d(x, w, stride, padding, output_padding):
+    """A convolution, by the flipped filters, of the pixels with zeros between them."""
+    edges = [(size - 1 - padding, size - 1 - padding + output_padding, stride - 1) for size in w.shape[2:]]
+    return _conv2d(lax.pad(x, 0.0, [(0, 0, 0), *edges]), w.swapaxes(0, 1)[..., ::-1, ::-1])
+
+
+def _pool2d(start, combine, x, size, stride=None, padding=0):
     shape, strides = (1, size, size), (1, stride or size, stride or size)
-    return lax.reduce_window(x, -np.inf, lax.max, shape, strides, [(0, 0), *[(padding, padding)] * 2])
+    return lax.reduce_window(x, start, combine, shape, strides, [(0, 0), *[(padding, padding)] * 2])
+
+
+def _group_norm(x, weight, bias, num_groups):
+    groups = jax.nn.standardize(x.reshape(len(x), num_groups, -1), epsilon=1e-5)
+    return groups.reshape(x.shape) * weight + bias
 
 
 STD_NN = {
@@ -82,12 +93,15 @@ STD_NN = {
     "layer_norm": lambda x, weight, bias: jax.nn.standardize(x, epsilon=1e-5) * weight + bias,
     "rms_norm": lambda x, weight: x / jnp.sqrt(jnp.mean(x * x, -1, keepdims=True) + 1e-6) * weight,
     "batch_norm": _batch_norm,
+    "group_norm": _group_norm,
     "attention": _attention,
     "rope": _rope,
     "cross_entropy": lambda x, labels: -jnp.mean(jax.nn.log_softmax(x)[np.arange(len(labels)), labels]),
     "mse": lambda a, b: jnp.mean((a - b) ** 2),
     "conv2d": _conv2d,
-    "max_pool2d": _max_pool2d,
+    "conv_transpose2d": _conv_transpose2d,
+    "max_pool2d": lambda *given, **named: _pool2d(-np.inf, lax.max, *given, **named),
+    "avg_pool2d": lambda x, size, **named: _pool2d(0.0, lax.add, x, size, **named) / size**2,
 }
 
 _AS_IN_NUMPY = """
