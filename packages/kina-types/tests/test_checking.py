@@ -10,6 +10,7 @@ import pytest
 
 from kina_smt import Solver, Timeout
 from kina_syntax import Source, ast, parse
+from kina_syntax.formatting import formatted
 from kina_types import check, check_file
 from kina_types.checker import library
 from kina_types.checker.builtins.table import prelude
@@ -19,6 +20,8 @@ from kina_types.core.verify import verify
 
 PROGRAMS = Path(__file__).parent / "programs"
 SPECIFICATION = Path(__file__).parents[3] / "specs" / "language.md"
+EXAMPLES = Path(__file__).parents[3] / "examples"
+STD = Path(library.__file__).parents[1] / "std"
 
 
 def summary(checked):
@@ -95,7 +98,7 @@ def test_the_specification_has_every_builtin_with_its_parameters():
 
 def test_the_specification_has_all_of_std_with_its_parameters():
     text = re.sub(r" = (\([^)]*\)|[-\w.]+)", "", SPECIFICATION.read_text())
-    files = sorted((Path(library.__file__).parents[1] / "std").glob("*.kina"))
+    files = sorted(STD.glob("*.kina"))
     assert files
     for path in files:
         source = path.read_text("utf-8")
@@ -106,6 +109,13 @@ def test_the_specification_has_all_of_std_with_its_parameters():
         for each in parse(Source(path.name, source))[0].declarations:
             if isinstance(each, ast.Function) and not each.name.startswith("_"):
                 assert f"`{each.name}({', '.join(parameter.name for parameter in each.parameters)}" in text
+
+
+@pytest.mark.parametrize("folder", [STD, EXAMPLES], ids=["std", "examples"])
+def test_the_programs_that_ship_are_formatted(folder):
+    texts = {path.name: path.read_text("utf-8") for path in folder.glob("*.kina")}
+    assert texts
+    assert [name for name, text in texts.items() if formatted(Source(name, text)) != text] == []
 
 
 def test_the_type_asked_of_a_struct_reaches_the_calls_that_make_its_fields():
