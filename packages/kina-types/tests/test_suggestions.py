@@ -31,6 +31,10 @@ from kina_types import check
         ("for i in range(N) { }", "`0..N`"),
         ("zeros([D / 2])", "`//`"),
         ("zeros([N], float32)", "`f32`"),
+        ("zeros(N, D)", "`[N, D]`"),
+        ("x.clamp(0, 1)", "`minimum(maximum("),
+        ("torch.randn(N)", "`normal([N])`"),
+        ("var total = 0; total += sum(x)", "`var total: f32`"),
     ],
 )
 def test_in_a_function(body, cure):
@@ -47,9 +51,25 @@ def test_in_a_function(body, cure):
         ("import std.nn { sofmax }", "`softmax`"),
         ("import nn { relu }", "`std.nn`"),
         ("import layres { dense }", "`layers`"),
+        ("import std.nn { softmax }\nfn f(x: f32[2, 3]) { softmax(x, dim = 0) }", "last axis"),
         ("import numpy as np", "need no import"),
     ],
 )
 def test_at_the_top_level(text, cure, tmp_path):
     (tmp_path / "layers.kina").touch()
     assert cure in check(text, tmp_path / "main.kina").diagnostics[0].help
+
+
+FORMULAS = """
+roll squeeze sign ceil round square tan log2 isnan var std norm outer eye one_hot linspace tril leaky_relu
+softplus ones_like clip
+"""
+
+
+@pytest.mark.parametrize("name", FORMULAS.split())
+def test_a_suggested_formula_passes(name):
+    header = """import std.nn { logsumexp }
+        fn f[N, C, shift](x: f32[N, N], a: f32[N], b: f32[C], labels: Index[C][N]) where N >= 2 {
+          let (low, high, start, stop) = (0.0, 1.0, 0.0, 1.0)"""
+    formula = check(f"fn f() {{ {name}(1) }}").diagnostics[0].help.split("`")[1]
+    assert check(f"{header}\n{formula} }}").diagnostics == []

@@ -107,6 +107,12 @@ def _cure(tokens: list[Token], at: int, token: Token, accepted: Set[str]) -> str
         return "`by` follows a range, as in `for k in 0..K by 64`"
     if token.type == "_WITH":
         return "`with` follows the signature of a declared function, a function type, or what is handled"
+    if token.type == "_COMMA" and previous.text == "Pure":
+        return "`Pure` means no effect, so it stands alone: leave it out to allow others"
+    if token.type == "LPAR" and accepted == {"NAME", "RPAR"}:
+        return "a parameter is a name; unpack a tuple in the body, with `let (a, b) = pair`"
+    if previous.text == "f" and token.text[0] in "'\"":
+        return 'there are no f-strings: `print("loss", x)` writes each argument'
     if respelling := _respelling(token) or _respelling(previous):
         return respelling
     if token.type == "NAME" or token.type == "LBRACE":

@@ -14,6 +14,7 @@ from kina_types.checker import (
     declarations,
     elementwise,
     expressions,
+    habits,
     marks,
     meshes,
     sparsity,
@@ -21,7 +22,7 @@ from kina_types.checker import (
 )
 from kina_types.checker.codes import Code
 from kina_types.checker.inference import Inference
-from kina_types.checker.scope import RefusedError, Scope, suggestion
+from kina_types.checker.scope import RefusedError, Scope
 from kina_types.checker.terms import (
     FAILED,
     Builtin,
@@ -52,8 +53,6 @@ from kina_types.core.types import (
 
 # The expressions that can use knowing what type is asked of them.
 _HINTED = (ast.Call, ast.Closure, ast.Handle, ast.If, ast.ListLiteral, ast.Tuple)
-# What other libraries call the parameters of builtins.
-_HABITS = {"dim": "axis", "dims": "axis", "axes": "perm", "keepdim": "keepdims"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,8 +73,7 @@ class Arguments:
         for name, span, operand in self.keywords:
             known = [*names, *others]
             if name not in known:
-                help = suggestion(_HABITS[name] if _HABITS.get(name) in known else name, known)
-                help = help or (f"it has {', '.join(known)}" if known else None)
+                help = habits.for_keyword(callee, name, known)
                 scope.at(span).refuse(Code.ARGUMENTS, f"{callee} has nothing named `{name}`", help=help)
             if name in bound:
                 scope.at(span).refuse(Code.ARGUMENTS, f"`{name}` is given twice")

@@ -8,7 +8,8 @@ from functools import partial
 from kina_syntax import ast
 from kina_types.checker import expressions, type_forms
 from kina_types.checker.codes import Code
-from kina_types.checker.scope import RefusedError, Scope, suggestion
+from kina_types.checker.habits import suggestion
+from kina_types.checker.scope import RefusedError, Scope
 from kina_types.checker.terms import Dimension, Operand, TypeName, scalar
 from kina_types.core import ops
 from kina_types.core.capabilities import LISTING, NAMES, is_known

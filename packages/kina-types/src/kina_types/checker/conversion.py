@@ -24,6 +24,7 @@ from kina_types.checker.terms import (
     Operand,
     Term,
     TupleOf,
+    Variable,
     Weak,
     element_of,
     is_flexible,
@@ -251,13 +252,22 @@ def common_element(scope: Scope, operands: Sequence[Operand], role: str) -> Elem
     for operand, element in firm[1:]:
         if element != firm[0][1]:
             narrow, wide = sorted((firm[0], (operand, element)), key=lambda pair: _width(pair[1]))
+            cure = f"write `{show(wide[1])}({narrow[0].code})`"
+            if is_float(wide[1]) and is_integer(narrow[1]) and _is_variable(scope, narrow[0]):
+                cure += f", or declare it as `var {narrow[0].text}: {show(wide[1])}`"
             scope.refuse(
                 Code.ELEMENTS,
                 f"{role} mixes {show(firm[0][1])} and {show(element)}",
                 f"{firm[0][0].label} and {operand.label}",
-                f"element types never convert silently: write `{show(wide[1])}({narrow[0].text})`",
+                f"element types never convert silently: {cure}",
             )
     return firm[0][1] if firm else _joined_element(scope, [operand.term for operand in operands])
+
+
+def _is_variable(scope: Scope, operand: Operand) -> bool:
+    """Whether it names a scalar `var`, such as a sum that starts from `0` where `0.0` was meant."""
+    type_ = own_type(operand.term)
+    return isinstance(scope.names.get(operand.text), Variable) and type_ is not None and not type_.shape
 
 
 def _width(element: Element) -> tuple[bool, int]:

@@ -8,7 +8,8 @@ from functools import partial
 from kina_syntax import ast
 from kina_types.checker import declarations, expressions, library, meshes, type_forms
 from kina_types.checker.codes import Code
-from kina_types.checker.scope import RefusedError, Scope, suggestion
+from kina_types.checker.habits import suggestion
+from kina_types.checker.scope import RefusedError, Scope
 from kina_types.checker.terms import FAILED, EffectName
 from kina_types.checker.units import EffectItem, Item, Unit
 from kina_types.core.effects import BUILT_IN, COMM

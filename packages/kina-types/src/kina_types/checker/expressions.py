@@ -16,6 +16,7 @@ from kina_types.checker import (
     conditions,
     declarations,
     elementwise,
+    habits,
     handlers,
     indexing,
     inference,
@@ -33,7 +34,8 @@ from kina_types.checker import (
 )
 from kina_types.checker.builtins import contract, table
 from kina_types.checker.codes import Code
-from kina_types.checker.scope import RefusedError, Scope, suggestion
+from kina_types.checker.habits import suggestion
+from kina_types.checker.scope import RefusedError, Scope
 from kina_types.checker.selection import Position
 from kina_types.checker.terms import (
     DISCARDED,
@@ -67,38 +69,6 @@ _OPERATORS: Mapping[str, ops.Elementwise] = {
     "%": "remainder",
     "**": "power",
 }
-_HABITS = {
-    "True": "write `true`",
-    "False": "write `false`",
-    "where": "write `select(condition, a, b)`",
-    "arange": "write `iota(N)`",
-    "range": "write `0..N`",
-    "len": "write `x.shape[0]`, or name the length in the type",
-    "concatenate": "write `concat`",
-    "matmul": "write `a @ b`",
-    "float": "write `f32`",
-    "int": "write `i64`",
-    "break": "Kina has no `break`: write a `while` whose condition ends the loop",
-    "continue": "Kina has no `continue`: put the rest of the body under an `if`",
-    "ones_like": "write `ones(x.shape, x.dtype)`",
-    "clip": "write `minimum(maximum(x, low), high)`",
-    "argsort": "`top_k(x, N)` gives the positions, largest first",
-    "cat": "write `concat`",
-    "dot": "write `a @ b`",
-    "pow": "write `a ** b`",
-    "permute": "write `transpose(x, [1, 0, 2])`",
-    "pass": "leave the block empty: `{ }`",
-    "self": "Kina has no methods: pass a struct as a parameter",
-    "enumerate": "count with `for i in 0..N`, and index with `i`",
-    "zip": "count with `for i in 0..N`, and index each with `i`",
-    **dict.fromkeys(("unsqueeze", "expand_dims"), "index with `None`, as in `x[:, None]`"),
-    **{f"float{bits}": f"write `f{bits}`" for bits in (16, 32, 64)},
-    **{f"int{bits}": f"write `i{bits}`" for bits in (8, 32, 64)},
-    "bfloat16": "write `bf16`",
-    "uint8": "write `u8`",
-    "double": "write `f64`",
-}
-_PYTHON_MODULES = ("np", "numpy", "jnp", "jax", "torch", "F", "nn", "math", "lax")
 _MEMBER = re.compile(r"(?:\.(\w+))+")
 _ASSIGNED = re.compile(r" *=(?!=)")
 
@@ -223,9 +193,9 @@ def _lookup(scope: Scope, name: str) -> Term:
     term = scope.names.get(name) or declared(scope, name) or sparsity.built_in(scope, name)
     if term is not None:
         return term
-    help = _HABITS.get(name) or suggestion(name, [*scope.names, *scope.unit.names, *table.prelude()])
+    help = habits.NAMES.get(name) or suggestion(name, [*scope.names, *scope.unit.names, *table.prelude()])
     text, span = scope.span.source.text, scope.span
-    if name in _PYTHON_MODULES and (used := _MEMBER.match(text, span.end)):
+    if name in habits.MODULES and (used := _MEMBER.match(text, span.end)):
         help = _without_prefix(scope, used[1])
     elif _ASSIGNED.match(text, span.end):
         declare = f"declare it with `let {name} = ...`, or with `var` to change it later"
@@ -245,8 +215,8 @@ def _without_prefix(scope: Scope, name: str) -> str:
     """The help for a habit such as `np.sum` or `torch.nn.functional.relu`."""
     if module := library.module_declaring(name):
         return f"add `import {module} {{ {name} }}`, and write `{name}` with no prefix"
-    if name in _HABITS:
-        return _HABITS[name]
+    if name in habits.NAMES:
+        return habits.NAMES[name]
     if name in ("array", "asarray"):
         name = "tensor"
     if declared(scope, name) is not None:

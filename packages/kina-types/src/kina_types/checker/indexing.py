@@ -8,9 +8,10 @@ from typing import TypeAlias
 
 from kina_smt import Dim
 from kina_syntax import ast
-from kina_types.checker import conversion, expressions, facts, masking, selection, shapes
+from kina_types.checker import conversion, expressions, facts, habits, masking, selection, shapes
 from kina_types.checker.codes import Code
-from kina_types.checker.scope import RefusedError, Scope, suggestion
+from kina_types.checker.habits import suggestion
+from kina_types.checker.scope import RefusedError, Scope
 from kina_types.checker.selection import Position, Selection, Stretch, Subscript
 from kina_types.checker.terms import (
     FAILED,
@@ -33,21 +34,6 @@ from kina_types.checker.terms import (
 from kina_types.core import ops
 from kina_types.core.ir import Value
 from kina_types.core.types import Index, ListType, StructType, TensorType, TupleType, Type
-
-_HABITS = {
-    "masked": "it takes subscripts, as in `{}.masked[i : i + 64]`",
-    "T": "write `transpose({})`",
-    "size": "multiply the sizes in `{}.shape`",
-    **dict.fromkeys(("astype", "to", "float"), "write `f32({})`"),
-    **dict.fromkeys(("reshape", "view"), "write `reshape({}, [...])`"),
-    "mT": "write `transpose({})`",
-    "permute": "write `transpose({}, [...])`",
-    "unsqueeze": "index with `None`, as in `{}[:, None]`",
-    "squeeze": "index the axis with 0, as in `{}[:, 0]`",
-    "detach": "write `stop_gradient({})`",
-    "backward": "write `grad(f)(x)`, where `f` computes this from `x`",
-    **dict.fromkeys(("item", "contiguous", "clone", "copy"), "`{}` alone will do: values never alias"),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -202,19 +188,22 @@ def field(scope: Scope, whole: Operand, node: ast.Attribute) -> Member:
     scope = scope.at(node.name_span)
     type_ = whole.term.type if isinstance(whole.term, Value) else None
     if not isinstance(type_, StructType):
-        help = None
-        if own_type(whole.term):
-            is_function = expressions.declared(scope, node.name) is not None
-            help = _HABITS.get(node.name, f"write `{node.name}({{}})`" if is_function else "").format(
-                whole.text
-            ) or suggestion(node.name, ("shape", "dtype"))
-        scope.refuse(Code.UNKNOWN_FIELD, f"there is no field `{node.name}` here", whole.label, help or None)
+        help = _instead_of_method(scope, whole, node.name) if own_type(whole.term) else None
+        scope.refuse(Code.UNKNOWN_FIELD, f"there is no field `{node.name}` here", whole.label, help)
     names = [name for name, _ in type_.fields]
     if node.name not in names:
         help = suggestion(node.name, names) or f"it has {', '.join(names) or 'none'}"
         scope.refuse(Code.UNKNOWN_FIELD, f"{type_.name} has no field `{node.name}`", whole.label, help)
     position = names.index(node.name)
     return Member(Dim.of(position), type_.fields[position][1])
+
+
+def _instead_of_method(scope: Scope, tensor: Operand, name: str) -> str | None:
+    if name in habits.METHODS:
+        return habits.METHODS[name].format(tensor.text)
+    if expressions.declared(scope, name) is not None:
+        return f"write `{name}({tensor.text})`"
+    return habits.NAMES.get(name) or suggestion(name, ("shape", "dtype"))
 
 
 def access(scope: Scope, whole: Operand, items: Sequence[Subscript]) -> Access:

@@ -8,7 +8,8 @@ from kina_smt import Dim, Variable
 from kina_syntax import ast
 from kina_types.checker import conversion, facts, integers, shapes
 from kina_types.checker.codes import Code
-from kina_types.checker.scope import Scope, suggestion
+from kina_types.checker.habits import suggestion
+from kina_types.checker.scope import Scope
 from kina_types.checker.terms import Dimension, Mark, MeshOf, Operand, Split, Term, TupleOf
 from kina_types.core import ops
 from kina_types.core.annotations import paths_under

@@ -9,7 +9,7 @@ from pathlib import Path
 from kina_syntax import Diagnostic, Source, Span, ast, parse, read_source
 from kina_types.checker import declarations, effects, library, nodes
 from kina_types.checker.codes import Code
-from kina_types.checker.scope import suggestion
+from kina_types.checker.habits import suggestion
 from kina_types.checker.terms import FAILED, Declared, EffectName, Sparsity, Term
 from kina_types.checker.units import Item, Run, Unit, Watch
 from kina_types.core import ops

@@ -10,7 +10,8 @@ from kina_smt import Dim
 from kina_syntax import ast
 from kina_types.checker import expressions, marks, meshes, sparsity, type_forms
 from kina_types.checker.codes import Code
-from kina_types.checker.scope import RefusedError, Scope, suggestion
+from kina_types.checker.habits import suggestion
+from kina_types.checker.scope import RefusedError, Scope
 from kina_types.checker.terms import Mark, TypeName
 from kina_types.core import ops
 from kina_types.core.annotations import Path, names_along, paths_under, steps_into

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from itertools import islice
 from typing import NoReturn, TypeAlias, TypeVar
 
@@ -430,9 +429,3 @@ class Scope:
                     spelling += "'"
                 spelled[name] = spelling
         return spelled
-
-
-def suggestion(name: str, candidates: Iterable[str]) -> str | None:
-    """A help line for a misspelt name."""
-    close = get_close_matches(name, list(candidates), n=1, cutoff=0.7)
-    return f"did you mean `{close[0]}`?" if close else None

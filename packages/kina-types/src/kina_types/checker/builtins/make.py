@@ -8,6 +8,7 @@ from kina_types.checker.builtins import join
 from kina_types.checker.codes import Code
 from kina_types.checker.scope import Scope
 from kina_types.checker.terms import (
+    Dimension,
     ListOf,
     Literal,
     Operand,
@@ -42,6 +43,9 @@ def repeated(scope: Scope, number: int, element: Element, shape: Shape) -> Value
 
 
 def filled(number: int, scope: Scope, shape: Operand, dtype: Operand | None) -> Value:
+    if dtype and isinstance(dtype.term, Dimension):
+        help = f"a shape is one list: `[{shape.code}, {dtype.code}]`"
+        scope.at(dtype.span).refuse(Code.BAD_TYPE, "this is not an element type", dtype.label, help)
     element = type_forms.as_element(scope, dtype) if dtype else DType.F32
     return repeated(scope, number, element, shapes.shape_argument(scope, shape))
 
