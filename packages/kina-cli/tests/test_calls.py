@@ -225,7 +225,7 @@ def test_warnings_point_at_the_caller():
 def test_mistakes_in_loading(tmp_path):
     with pytest.raises(kina.CompileError, match="absent.kina"):
         kina.load(tmp_path / "absent.kina")
-    with pytest.raises(ValueError, match="'jit', 'mlir', 'interpreter'"):
+    with pytest.raises(ValueError, match="'jit', 'mlir', 'triton', 'interpreter'"):
         kina.loads("", backend="gpu")
     with pytest.raises(TypeError, match="kina.load reads a file"):
         kina.loads(tmp_path)

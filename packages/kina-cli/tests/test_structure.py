@@ -383,7 +383,7 @@ def test_the_check_covers_batches_groups_and_symbolic_widths():
 
 
 def test_every_operation_and_function_has_a_rule():
-    own = {ops.Map, ops.Structured, ops.Keep, ops.If, ops.For, ops.While, ops.Call}
+    own = {ops.Map, ops.Structured, ops.Keep, ops.If, ops.For, ops.Parallel, ops.While, ops.Call}
     widening = {ops.Grouped, ops.Collective}
     assert set(rules.RULES) | own | widening == set(get_args(ops.FlatOp))
     special = {"multiply", "and", "power", "select"}

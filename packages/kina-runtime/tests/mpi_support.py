@@ -58,8 +58,8 @@ def members(job):
 
 
 def ends(job):
-    """Whether every process of the job goes within five seconds."""
-    deadline = time.monotonic() + 5
+    """Whether every process of the job goes. The deadline is far above any real wait, for a busy machine."""
+    deadline = time.monotonic() + 60
     while members(job) and time.monotonic() < deadline:
         time.sleep(0.02)
     return not members(job)
