@@ -28,8 +28,11 @@ fn f[M: Mesh(data), B, D](x: f32[B @ M.data, D], w: f32[D, D] is replicated) -> 
   let g = gelu(h)
   let twice = w * 2
   let v = twice
-  g @ v
+  let (again, (_, other)) = (g, both(h, w))
+  let first = both(h, w).0
+  (again + first) @ (v + other)
 }
+fn both[B, D](x: f32[B, D], w: f32[D, D]) { (x + 1, w + 1) }
 """
 
 
@@ -45,6 +48,10 @@ def uri(tmp_path):
     (tmp_path / "a é").mkdir()
     (tmp_path / "a é/layers.kina").write_text(LAYERS)
     return (tmp_path / "a é/main.kina").as_uri()
+
+
+def beside(uri, name):
+    return f"{uri.rpartition('/')[0]}/{name}"
 
 
 def whole(text):
@@ -83,7 +90,7 @@ def test_a_buffer_without_a_file(editor):
 
 
 def test_an_unsaved_import(editor, uri):
-    text, other = HEAD + "apply(p, x) }", uri.replace("main", "layers")
+    text, other = HEAD + "apply(p, x) }", beside(uri, "layers.kina")
     assert not editor.check(uri, text)
     editor.check(other, LAYERS.replace("p.weight }", "p.wait }"))
     [error] = editor.diagnostics(uri)
@@ -95,7 +102,7 @@ def test_an_unsaved_import(editor, uri):
 
 def test_an_import_that_appears_on_disk(editor, uri):
     assert editor.check(uri, "import later { n }")
-    other = uri.replace("main", "later")
+    other = beside(uri, "later.kina")
     Path(to_fs_path(other)).write_text("const n = 1")
     changes = [types.FileEvent(other, types.FileChangeType.Created)]
     editor.notify("workspace_did_change_watched_files", types.DidChangeWatchedFilesParams(changes))
@@ -108,6 +115,8 @@ def test_staged_checks_and_layouts_come_second(editor, uri):
     text = hinted(editor, uri)
     for expected in ("h: f32[B @ M.data, D] =", "g: f32[B @ M.data, D] =", "v: f32[D, D] is replicated ="):
         assert expected in text
+    assert "(again: f32[B @ M.data, D], (_, other: f32[D, D] is replicated)) =" in text
+    assert "first: f32[B @ M.data, D] =" in text
     gathered = SHARDED.replace("-> f32[B @ M.data, D]", "-> f32[B, D] is replicated")
     assert not editor.check(uri, gathered)
     codes = [each.code for each in editor.diagnostics(uri)]

@@ -10,7 +10,7 @@ import multiprocessing
 import os
 import signal
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
@@ -32,6 +32,8 @@ from kina_types.core.types import Pack, TensorType
 from kina_types.core.walk import nested
 
 _Layouts: TypeAlias = Mapping[Span, set[tuple[Layout, int]]]
+# An expression, and the positions that lead through its tuples to one item.
+_Part: TypeAlias = tuple[ast.Expr, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -123,40 +125,58 @@ def _layouts(module: Module) -> _Layouts:
 def _lets(analysis: Analysis, layouts: _Layouts) -> dict[int, str]:
     """A name that has several layouts, as one in a function with two callers may, is left out."""
     found = {}
-    for node in descendants(analysis.tree):
-        if not (isinstance(node, ast.Let) and isinstance(node.pattern, ast.NamePattern)) or node.mutable:
-            continue
-        span = node.pattern.span
+    lets = [node for node in descendants(analysis.tree) if isinstance(node, ast.Let) and not node.mutable]
+    aliased = _parts(let for let in lets if let.type is None)
+    for span, part in _parts(lets).items():
         types = set(map(type_of, analysis.terms(span)))
         type_ = types.pop() if len(types) == 1 else None
         if not isinstance(type_, TensorType) or any(isinstance(axis, Pack) for axis in type_.shape):
             continue
-        every = layouts.get(_computing(analysis, node.value, layouts), ())
+        computing = _computing(analysis, part, aliased, layouts)
+        every = layouts.get(computing, ()) if computing else ()
         if len(fitting := [layout for layout, rank in every if rank == len(type_.shape)]) == 1:
             placed = ops.Annotated((), ops.Placed(fitting[0]))
             found[span.start] = analysis.spelt(span, refined(type_, [placed]))
     return found
 
 
-def _computing(analysis: Analysis, value: ast.Expr, layouts: _Layouts) -> Span:
-    """Where an expression's value is computed. Staging leaves nothing of a call but the callee's body."""
+def _parts(lets: Iterable[ast.Let]) -> dict[Span, _Part]:
+    return {name.span: (let.value, items) for let in lets for name, items in _bound(let.pattern, ())}
+
+
+def _bound(pattern: ast.Pattern, items: tuple[int, ...]) -> Iterator[tuple[ast.NamePattern, tuple[int, ...]]]:
+    if isinstance(pattern, ast.NamePattern):
+        yield pattern, items
+    elif isinstance(pattern, ast.TuplePattern):
+        for at, item in enumerate(pattern.items):
+            yield from _bound(item, (*items, at))
+
+
+def _computing(
+    analysis: Analysis, part: _Part, aliased: Mapping[Span, _Part], layouts: _Layouts
+) -> Span | None:
+    """Where a value is computed. Staging leaves nothing of a tuple, nor of a call but the callee's body.
+
+    `aliased` has what each name stands for, unless its `let` has a type, which may change the layout.
+    """
+    value, items = part
     followed: set[Span] = set()
-    while tail(value) not in layouts and value.span not in followed:
+    while (items or tail(value) not in layouts) and value.span not in followed:
         followed.add(value.span)
         match value:
             case ast.Block() if value.result is not None:
                 value = value.result
+            case ast.Tuple() if items and items[0] < len(value.items):
+                value, items = value.items[items[0]], items[1:]
+            case ast.TupleItem():
+                value, items = value.value, (value.index, *items)
             case ast.Name() if value.span.source == analysis.source:
                 bound = names.declaration_of(analysis, names.enclosing(analysis.tree, value.span.end))
-                let = (
-                    names.enclosing(analysis.tree, bound.span.end)[-2]
-                    if isinstance(bound, ast.NamePattern)
-                    else None
-                )
-                if isinstance(let, ast.Let) and let.type is None and not let.mutable:
-                    value = let.value
+                if bound is not None and bound.span in aliased:
+                    value, outer = aliased[bound.span]
+                    items = (*outer, *items)
             case ast.Call(callee):
                 for term in analysis.terms(callee.span)[:1]:
                     if isinstance(term, Declared) and isinstance(term.item.node, ast.Function):
                         value = term.item.node.body or value
-    return tail(value)
+    return None if items else tail(value)
