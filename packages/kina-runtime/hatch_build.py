@@ -5,6 +5,7 @@ import runpy
 import shutil
 import sysconfig
 import tempfile
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,27 @@ class NativeHook(BuildHookInterface):  # type: ignore[type-arg]
         module = _extension(PACKAGE / "src/kina_runtime" if editable else Path(self._scratch.name))
         if not editable:
             build_data["force_include"][str(module)] = f"kina_runtime/{module.name}"
+            notices = Path(self._scratch.name, "THIRD_PARTY_NOTICES.txt")
+            notices.write_text(_notices(), encoding="utf-8")
+            build_data["extra_metadata"][str(notices)] = notices.name
         build_data.update(pure_python=False, infer_tag=True)
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self._scratch.cleanup()
+
+
+def _notices() -> str:
+    """The licences of what is compiled into the extension: nanobind, and the hash map that it bundles."""
+    nanobind = metadata.distribution("nanobind")
+    licence = nanobind.read_text("licenses/LICENSE")
+    header = nanobind.locate_file("nanobind/ext/robin_map/include/tsl/robin_map.h").read_text("utf-8")
+    comment = header.partition("*/")[0]
+    if not licence or "Copyright" not in comment:
+        raise SystemExit(f"error: cannot find the licence notices in nanobind {nanobind.version}")
+    return (
+        f"kina_runtime._native contains nanobind {nanobind.version}:\n\n{licence}\n"
+        f"nanobind contains tsl::robin_map:\n\n{comment}*/\n"
+    )
 
 
 def _extension(directory: Path) -> Path:

@@ -38,6 +38,12 @@ def test_the_packages_run_an_example(compiler):
     compiler.assert_runs_an_example()
 
 
+def test_explanations_and_the_lexer_are_installed(compiler):
+    assert "where D % H == 0" in compiler.run("kina", "explain", "K2110")
+    (compiler.directory / "soft.kina").write_text(PROGRAM)
+    assert "Token.Keyword\t'fn'" in compiler.run("pygmentize", "-f", "raw", "soft.kina")
+
+
 def test_a_built_library_runs_with_the_runtime_alone(compiler, tmp_path):
     (compiler.directory / "soft.kina").write_text(PROGRAM)
     compiler.run("kina", "build", "soft.kina", "-o", "libsoft.so")

@@ -54,6 +54,11 @@ def expected_files(checkout, package):
     return expected
 
 
+def has_notices(site):
+    text = "".join(path.read_text() for path in site.glob("*.dist-info/*/THIRD_PARTY_NOTICES.txt"))
+    return "Wenzel Jakob" in text and "Thibaut Goetghebuer-Planchon" in text
+
+
 @pytest.fixture(autouse=True)
 def nothing_is_compiled(monkeypatch, tmp_path):
     """test_install_git.py has pip compile the extension, which takes most of a minute."""
@@ -67,6 +72,7 @@ def test_a_package_builds_alone(checkout, package, tmp_path):
     assert files(site) == expected_files(checkout, package)
     assert len(list(site.glob("*/py.typed"))) == 1
     assert len(list(site.glob("*/_native.*.so"))) == (package == "kina-runtime")
+    assert has_notices(site) == (package == "kina-runtime")
 
 
 def test_the_runtimes_sdist_has_the_sources_of_its_extension(checkout, tmp_path):
@@ -78,3 +84,6 @@ def test_the_runtimes_sdist_has_the_sources_of_its_extension(checkout, tmp_path)
 def test_the_root_project_holds_every_package(checkout, tmp_path):
     site = unpacked_wheel(checkout, tmp_path)
     assert files(site) == {path for package in PACKAGES for path in expected_files(checkout, package)}
+    assert has_notices(site)
+    [points] = site.glob("*.dist-info/entry_points.txt")
+    assert "[pygments.lexers]\nkina = " in points.read_text()
