@@ -1,16 +1,36 @@
 """`kina explain` knows every code, and its examples do what it says."""
 
 import re
+import runpy
 import shlex
+import sys
 
 import pytest
 from cli_support import ROOT
 
+from kina import CompileError
 from kina.cli import main
 from kina.explanations import explanations
+from kina_runtime import LibraryError
 
 KNOWN = explanations()
 NEEDS_TOOLS = pytest.mark.toolchain
+
+
+def status_of(command):
+    """Runs it in this process, which has already imported the compiler."""
+    words = shlex.split(command)
+    with pytest.MonkeyPatch.context() as patch:
+        while "=" in words[0]:
+            patch.setenv(*words.pop(0).split("="))
+        if words[0] == "kina":
+            return main(words[1:])
+        try:
+            runpy.run_path(words[1])
+        except (CompileError, LibraryError) as error:
+            print(error, file=sys.stderr)
+            return 1
+        return 0
 
 
 def test_every_code_has_an_entry():
@@ -41,11 +61,11 @@ def test_examples(code, tmp_path, monkeypatch, capsys):
         (tmp_path / name).write_text(text + "\n")
 
     def run(example):
-        (tmp_path / "example.kina").write_text(example.program + "\n", encoding="utf-8")
-        (tmp_path / "example.kir").write_text(example.program + "\n", encoding="utf-8")
-        status = main(shlex.split(example.command)[1:])
+        for suffix in ("kina", "kir", "py"):
+            (tmp_path / f"example.{suffix}").write_text(example.program + "\n", encoding="utf-8")
+        status = any(map(status_of, example.command.split(" && ")))
         errors = capsys.readouterr().err
-        return status, set(re.findall(r"\[(K\d{4})\]", errors)), errors
+        return status, set(re.findall(r"(?m)(?:\[|^)(K\d{4})[]:]", errors)), errors
 
     _, codes, errors = run(entry.failing)
     assert codes == {code}, errors

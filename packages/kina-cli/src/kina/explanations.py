@@ -1,7 +1,8 @@
 """Reads explanations.txt: what each diagnostic code means, with examples that the tests run.
 
 An entry is `== CODE title`, its cause and cure, and then sections. `-- fails` and `-- fixed` hold the text
-of example.kina, and may give a command after a colon; `fixed` takes from `fails` whichever it leaves out.
+of example.kina, .kir or .py, and may give a command after a colon; `fixed` takes from `fails` whichever it
+leaves out. A command runs `kina` or `python`, and may use `&&` and `NAME=value` as a shell does.
 `-- file NAME` holds another file. A code that no example can show has `-- note` instead.
 """
 
