@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kina import progress
-from kina.commands import UsageError
+from kina.commands import UsageError, add_program
 
 if TYPE_CHECKING:
     from kina.pipeline import Job
@@ -24,13 +24,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "%(prog)s FILE [FN ...] [name=value ...] -o OUT.so [--target T] [--name NAME] [--indices I] [-O0]"
     )
     parser.epilog = "example: kina build gpt2.kina forward L=12 -o gpt2.so --target x86-64-v3"
-    parser.add_argument("file", metavar="FILE", help="a .kina or .kir file")
-    parser.add_argument(
-        "words",
-        nargs="*",
-        default=[],
-        metavar="FN name=value",
-        help="the functions (all that can be called from outside, if left out), then the rank of each *A "
+    add_program(
+        parser,
+        "the functions (all that can be called from outside, if left out), then the rank of each *A "
         "(default 1), each element type (default f32) and each list's length (default 1)",
     )
     parser.add_argument("-o", "--output", metavar="OUT.so", type=_output, required=True, help="the library")

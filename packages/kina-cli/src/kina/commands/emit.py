@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 
+from kina.commands import add_program
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s {core,tile,llvm,linalg,mlir,triton,ptx} FILE [FN] [name=value ...] [--target T]"
@@ -13,13 +15,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         choices=("core", "tile", "llvm", "linalg", "mlir", "triton", "ptx"),
         help="core is the whole typed module, or FN's flat core",
     )
-    parser.add_argument("file", metavar="FILE", help="a .kina or .kir file")
-    parser.add_argument(
-        "words",
-        nargs="*",
-        default=[],
-        metavar="FN name=value",
-        help="the function (main, or the only one, if left out), then the rank of each *A (default 1), "
+    add_program(
+        parser,
+        "the function (main, or the only one, if left out), then the rank of each *A (default 1), "
         "each element type (default f32) and each list's length (default 1)",
     )
     parser.add_argument(

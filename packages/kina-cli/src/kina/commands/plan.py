@@ -6,19 +6,15 @@ import argparse
 import re
 from fractions import Fraction
 
-from kina.commands import UsageError
+from kina.commands import UsageError, add_program
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s FILE [FN] [name=value ...] [--json] [--auto [--memory LIMIT]]"
     parser.epilog = "example: kina plan model.kina step B=64 D=1024 M=data:2,model:4"
-    parser.add_argument("file", metavar="FILE", help="a .kina or .kir file")
-    parser.add_argument(
-        "words",
-        nargs="*",
-        default=[],
-        metavar="FN name=value",
-        help="the function (main, or the only one, if left out), then the mesh and any dimensions, the rank "
+    add_program(
+        parser,
+        "the function (main, or the only one, if left out), then the mesh and any dimensions, the rank "
         "of each *A (default 1) and each element type (default f32)",
     )
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")

@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kina.commands import add_program
+
 if TYPE_CHECKING:
     from kina.program import Program
     from kina_types.core.ir import Function
@@ -17,13 +19,9 @@ _OUTPUTS = (".npy", ".npz", ".safetensors", ".mtx", ".mtx.gz")
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s FILE [FN] [name=value ...] [-o OUT] [--backend BACKEND] [--profile] [--mpi]"
     parser.epilog = "example: kina run model.kina predict p=weights.safetensors 'x=[1,2,3]' H=12 -o y.npy"
-    parser.add_argument("file", metavar="FILE", help="a .kina or .kir file")
-    parser.add_argument(
-        "words",
-        nargs="*",
-        default=[],
-        metavar="FN name=value",
-        help="the function (main, or the only one, if left out), then its arguments and dimensions: "
+    add_program(
+        parser,
+        "the function (main, or the only one, if left out), then its arguments and dimensions: "
         "literals, or .npy, .npz, .safetensors, .mtx, .csv or .json files",
     )
     parser.add_argument("-o", "--output", metavar="OUT", type=_output, help=f"save as {', '.join(_OUTPUTS)}")

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import argparse
 
+from kina.commands import add_program
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s FILE [FN] [name=value ...] [--target T] [--json]"
     parser.epilog = "example: kina verify examples/gpt2.kina forward L=12"
-    parser.add_argument("file", metavar="FILE", help="a .kina or .kir file")
-    parser.add_argument(
-        "words",
-        nargs="*",
-        default=[],
-        metavar="FN name=value",
-        help="the function (main, or the only one, if left out), then the rank of each *A, each element "
+    add_program(
+        parser,
+        "the function (main, or the only one, if left out), then the rank of each *A, each element "
         "type, each list's length and the mesh; it chooses those that are left out",
     )
     parser.add_argument("--target", default="host", metavar="T", help="what to compile for (default: host)")

@@ -11,6 +11,7 @@ from kina_mlir.linalg.elements import cast, constant, wide
 from kina_mlir.linalg.writer import Value, listed
 from kina_smt import Dim
 from kina_types.core import ops
+from kina_types.core.nests import COMBINE
 from kina_types.core.types import DType
 
 
@@ -54,15 +55,6 @@ def _map(b: Builder, op: ops.Map, result: Form, *operands: Operand) -> Value:
 
 
 # Reductions.
-
-_COMBINERS: Mapping[ops.Reduction, ops.Elementwise] = {
-    "sum": "add",
-    "prod": "multiply",
-    "max": "maximum",
-    "min": "minimum",
-    "any": "or",
-    "all": "and",
-}
 
 
 def _identity(kind: ops.Reduction, dtype: DType) -> ops.Number:
@@ -112,7 +104,7 @@ def _reduce(b: Builder, op: ops.Reduce, result: Form, x: Operand) -> Value:
         return _finished(b, fold(best, DType.I64)[1], DType.I64, result)
     if op.kind == "sum" and dtype.is_float:
         return _finished(b, fold(compensated, dtype)[0], dtype, result)
-    (totals,) = fold(lambda new, old: [elements.apply(b, _COMBINERS[op.kind], dtype, [old, new])])
+    (totals,) = fold(lambda new, old: [elements.apply(b, COMBINE[op.kind], dtype, [old, new])])
     return _finished(b, totals, dtype, result)
 
 
