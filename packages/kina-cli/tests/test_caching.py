@@ -67,6 +67,14 @@ def test_a_damaged_entry_is_rebuilt(ran, cache, damage):
     assert ran.count("compile") == 2
 
 
+def test_an_entry_of_another_version_is_rebuilt(ran, monkeypatch):
+    with monkeypatch.context() as other:
+        other.setattr(caching, "_HEADER", b"kina-function 0")
+        kina.loads(PROGRAM).f([1])
+    assert kina.loads(PROGRAM).f([1]) == 2
+    assert ran.count("compile") == 2
+
+
 def test_a_cache_that_cannot_be_written_is_no_error(cache):
     cache.write_text("a file where the directory should be")
     np.testing.assert_array_equal(kina.loads(PROGRAM).f([1, 2]), [2, 4])

@@ -144,6 +144,16 @@ def test_plan_gives_each_collective_its_line_axes_and_bytes(command):
     assert (only["kind"], only["bytes"]) == ("all-to-all", 2 * 8 * 4)
 
 
+@pytest.mark.parametrize(("count", "result"), [(0, "()"), (2, "(f32 is replicated, f32 is replicated)")])
+def test_plan_takes_core_with_any_number_of_results(command, tmp_path, count, result):
+    (tmp_path / "a.kir").write_text(
+        "(kir 1) (fn f (generics M.a) (mesh M a) (where (>= M.a 1)) (parameters (x (f32)))"
+        f" (results {'(f32) ' * count}) (yield {'x ' * count}))"
+    )
+    plan = json.loads(command("plan", tmp_path / "a.kir", "--json")[1])
+    assert (plan["version"], plan["result"]) == (1, result)
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

@@ -32,7 +32,7 @@ def verify(tmp_path, capsys, monkeypatch):
     def run(*words, status=0):
         assert main(["verify", str(file), *words, "--json"]) == status
         report = json.loads(capsys.readouterr().out)
-        assert report["failed"] == bool(status)
+        assert (report["version"], report["failed"]) == (1, bool(status))
         return {item["name"]: item for item in report["items"][::-1]} | {"choices": report["choices"]}
 
     run.file = str(file)

@@ -1,5 +1,6 @@
 """Loading, tried on a library of ABI version 1, which every later release must open."""
 
+import ctypes
 import gc
 import platform
 import shutil
@@ -61,6 +62,14 @@ def test_version_1_runs_on_the_heap_of_the_process():
     with pytest.raises(RunError) as caught:
         rows({"slopes": [[0] * 5] * 2, "offset": 0}, 0, [], H=1)
     assert (caught.value.code, caught.value.file, caught.value.line) == ("K7110", "version1.kina", 8)
+
+
+@runs_here
+def test_version_1_checks_a_call_from_c_with_its_own_table(tmp_path):
+    code, error = ctypes.CDLL(shutil.copy(FIXTURE, tmp_path)), library._Error()
+    none = (None, ctypes.c_size_t(0))
+    assert code.kina_version1_rows(*none, *none, *none, ctypes.byref(error)) == 7010
+    assert error.message == b"rows has 2 result tensors, got 0"
 
 
 @runs_here

@@ -119,6 +119,7 @@ class Report:
             for each in self._transfers
         ]
         return {
+            "version": 1,
             "collectives": collectives,
             "total_bytes": self._amount(self._total()),
             "peak_bytes": self._peak(),
@@ -195,7 +196,9 @@ class Report:
     def _result(self) -> str:
         staged = self.job.after("stage").result
         layouts = dict(zip(map(".".join, _paths(staged)), self.partition.results, strict=True))
-        [declared] = self.job.program.functions[self.job.name].result_types
+        # A function of a .kir file may have any number of results, which a call gives as a tuple.
+        results = self.job.program.functions[self.job.name].result_types
+        declared = results[0] if len(results) == 1 else types.TupleType(tuple(results))
         return self._spelt(declared, staged, layouts)
 
     def _spelt(self, declared: types.Type, staged: types.Type, layouts: Mapping[str, Layout]) -> str:

@@ -37,7 +37,7 @@ class Report:
         return any(item.status == "failed" for item in self.items)
 
     def data(self) -> dict[str, object]:
-        return {**asdict(self), "failed": self.failed}
+        return {"version": 1, **asdict(self), "failed": self.failed}
 
     def __str__(self) -> str:
         width = max(len(item.name) for item in self.items)
