@@ -56,6 +56,14 @@ class Solver:
         """Whether the normal form proves the goal. Quick, and False says nothing."""
         return _trivial(goal) or self._is_evident(self._partition(assumptions, goal.variables)[0], goal)
 
+    def contradiction(self, assumptions: Sequence[Fact]) -> Facts:
+        """Assumptions that the normal form shows cannot all hold. Quick, and none says nothing."""
+        for names, group in _independent_groups(conjuncts(And(tuple(assumptions)))):
+            ones = dict.fromkeys(names, 1)
+            if not all(fact.evaluate(ones) for fact in group) and self._is_evident(group, FALSE):
+                return group
+        return ()
+
     def simplify(self, assumptions: Sequence[Fact], dim: Dim) -> Dim:
         """An equal dimension, without the quotients, remainders, minima and maxima that the facts settle."""
         if all(isinstance(atom, Variable) for atom in dim.atoms):

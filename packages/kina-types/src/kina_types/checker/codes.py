@@ -45,6 +45,7 @@ class Code(StrEnum):
     PROMISE = "K2330"
     ESCAPE = "K2340"
     NOT_DIMENSION = "K2350"
+    CONTRADICTION = "K2360"
 
     UNDECIDED = "K2400"
     TOO_COMPLEX = "K2410"

@@ -68,6 +68,8 @@ def read(scope: Scope, item: Item) -> None:
         written = node.result if isinstance(node, ast.Function) else None
         types, expected = reader.members_and_facts(members, node.where, written)
         result = expected.type if expected else None
+        if node.where and not reader.failed:
+            _warn_of_contradiction(scope.at(node.where[0].span), node.name)
     bound = (
         scope.attempt(lambda: effects.bound(scope, node.effects)) if isinstance(node, ast.Function) else None
     )
@@ -122,6 +124,14 @@ def read(scope: Scope, item: Item) -> None:
     )
     if own and isinstance(node, ast.Struct):
         scope.unit.run.marked[item.name] = item.signature
+
+
+def _warn_of_contradiction(scope: Scope, name: str) -> None:
+    """Anything follows from facts that cannot hold, so every size in the declaration would pass."""
+    if clashing := scope.unit.run.solver.contradiction(scope.body.facts):
+        title = f"no sizes meet the facts of {name}, so it can never be used"
+        stated = " and ".join(f"`{facts.tidy(fact)}`" for fact in clashing)
+        scope.report("warning", Code.CONTRADICTION, title, notes=(f"{stated} cannot hold",))
 
 
 def _plain_operation(scope: Scope, types: Iterable[TypeName | Expected | None]) -> bool:
