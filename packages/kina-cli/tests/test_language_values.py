@@ -222,3 +222,20 @@ def test_generic_code_computes_on_half_precision_in_f32():
     text = "import std.nn { rms_norm }\nfn f[N, T: Float](x: T[N]) { (mean(x), rms_norm(x, ones([N], T))) }"
     mean, norm = kina.loads(text, backend="interpreter").f(np.full(100_000, 1000, np.float16))
     assert (mean.dtype, mean, norm.min(), norm.max()) == (np.float16, 1000, 1, 1)
+
+
+def test_a_batched_struct_is_indexed_and_walked_as_its_tensors_are():
+    model = kina.loads(
+        """struct Layer[D] { w: f64[D, D], more: (f64[D], List[f64, 2]) }
+        fn deep[D, L](layers: Batched[Layer[D], L], x: f64[D]) where L >= 1 {
+          var y = x
+          for layer in layers { y = layer.w @ y + layer.more.0 * layer.more.1[1] }
+          y @ layers[-1].w
+        }""",
+        backend="interpreter",
+    )
+    weights, expected = np.stack([m, m.T, -m]), v
+    for w, bias, scale in zip(weights, x[0], j, strict=True):
+        expected = w @ expected + bias * scale
+    layers = {"w": weights, "more": (x[0], [np.zeros(3), np.float64(j)])}
+    assert_same(model.deep(layers, v), expected @ -m)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from kina_smt import Dim
 from kina_syntax import ast
-from kina_types.checker import conversion, expressions, facts, habits, masking, selection, shapes
+from kina_types.checker import conversion, expressions, facts, habits, marks, masking, selection, shapes
 from kina_types.checker.codes import Code
 from kina_types.checker.habits import suggestion
 from kina_types.checker.scope import RefusedError, Scope
@@ -32,8 +32,12 @@ from kina_types.checker.terms import (
     stored,
 )
 from kina_types.core import ops
+from kina_types.core.display import show
 from kina_types.core.ir import Value
-from kina_types.core.types import Index, ListType, StructType, TensorType, TupleType, Type
+from kina_types.core.types import Index, ListType, StructType, TensorType, TupleType, Type, unbatched
+
+# A list in a batched struct is picked from item by item.
+_LONGEST_PICKED = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +110,11 @@ def subscript(scope: Scope, whole: Operand, items: Sequence[Subscript]) -> Term:
             help if isinstance(term, Declared | Builtin) else None,
         )
     value = conversion.value(scope, whole)
+    if (size := batch_size(value.type)) is not None:
+        if len(items) != 1 or not isinstance(items[0], Position):
+            scope.refuse(Code.OPERAND, "this takes one index", whole.label)
+        index = Dimension(selection.index_in(scope, items[0], size))
+        return _example(scope, whole.holding(value), Position(items[0].operand.holding(index)))
     part = access(scope, whole.holding(value), items)
     if isinstance(part, Member) or part.shape or not isinstance(element_of(value), Index):
         return read(scope, value, part)
@@ -115,6 +124,35 @@ def subscript(scope: Scope, whole: Operand, items: Sequence[Subscript]) -> Term:
         scope.body.picked[value, part] = picked = read(scope, value, part)
         scope.frame.quotes[picked] = " ".join(scope.span.text.split())
     return scope.body.picked[value, part]
+
+
+def batch_size(type_: Type) -> Dim | None:
+    """The N of a `Batched[S, N]` whose S is a struct."""
+    sizes: list[Dim] = []
+    return sizes[0] if isinstance(type_, StructType) and unbatched(type_, sizes) else None
+
+
+def _example(scope: Scope, batch: Operand, position: Position) -> Value:
+    """What a nest of tensors has at one position on the first axis of each."""
+    whole = batch.term
+    assert isinstance(whole, Value)
+    match whole.type:
+        case TensorType():
+            return read(scope, whole, selection.select(scope, batch, [position]))
+        case StructType(_, _, fields):
+            types = tuple(type_ for _, type_ in fields)
+        case TupleType(types):
+            pass
+        case ListType(item, length) if length.constant is not None and length.constant <= _LONGEST_PICKED:
+            types = (item,) * length.constant
+        case _:
+            title = f"an index cannot reach the tensors of {show(whole.type)} in this batch"
+            scope.refuse(Code.OPERAND, title, help="map over it with `vmap`, or index its tensors")
+    parts = (read(scope, whole, Member(Dim.of(place), type_)) for place, type_ in enumerate(types))
+    picked = [_example(scope, batch.holding(part), position) for part in parts]
+    type_ = unbatched(whole.type, [])
+    assert type_ is not None
+    return marks.apply(scope, scope.emit(ops.Build(), picked, type_), marks.inherent(scope, type_))
 
 
 def _items_in(scope: Scope, whole: Operand, parts: Sequence[Term], stretch: Stretch) -> tuple[Term, ...]:
@@ -219,8 +257,9 @@ def access(scope: Scope, whole: Operand, items: Sequence[Subscript]) -> Access:
             return Member(Dim.of(index), types[index])
         case (ListType() | TupleType(), _):
             scope.refuse(Code.OPERAND, "this takes one index", whole.label)
-        case _:
-            scope.refuse(Code.OPERAND, "this cannot be indexed", whole.label)
+        case (type_, _):
+            help = None if batch_size(type_) is None else "assign to its fields, as in `p.w[i] = q.w`"
+            scope.refuse(Code.OPERAND, "this cannot be indexed", whole.label, help)
 
 
 def _literal_index(scope: Scope, position: Position, count: int) -> int:

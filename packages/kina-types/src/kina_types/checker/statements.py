@@ -310,7 +310,7 @@ def _loop(scope: Scope, node: ast.For) -> Term:
                 with scope.at(found.span).expanding(node.body.span):
                     _run_body(scope.seeing(scope.names.items()), node, item)
             return UNIT
-        case Value(_, ListType(_, length) | TensorType(_, (Dim() as length, *_))):
+        case Value(_, type_) if (length := _length(type_)) is not None:
 
             def item_at(inner: Scope, index: Dim) -> Term:
                 return indexing.subscript(inner, found, [Position(found.holding(Dimension(index)))])
@@ -320,6 +320,15 @@ def _loop(scope: Scope, node: ast.For) -> Term:
             help = f"write `0..{found.text}`" if isinstance(found.term, Dimension) else None
             title = "`for` needs a range, a list, or a tensor with a first axis"
             scope.at(found.span).refuse(Code.OPERAND, title, found.label, help)
+
+
+def _length(type_: Type) -> Dim | None:
+    """How many items a `for` finds in a value."""
+    match type_:
+        case ListType(_, length) | TensorType(_, (Dim() as length, *_)):
+            return length
+        case _:
+            return indexing.batch_size(type_)
 
 
 def counted(scope: Scope, node: ast.Range, spelling: str) -> tuple[str, Dim, Dim]:
