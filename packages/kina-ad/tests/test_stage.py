@@ -129,13 +129,31 @@ def test_a_long_chain_of_calls_needs_none_of_pythons_stack():
     assert interpret(stage(module, "main").module, {}, [np.array(1, np.float32)]) == [1201]
 
 
-def test_inlining_that_explodes_is_refused(monkeypatch):
-    monkeypatch.setattr("kina_ad.evaluator.MAX_STATEMENTS", 2000)
-    doubling = "".join(f"fn g{i}(x: f32) -> f32 {{ g{i + 1}(g{i + 1}(x)) }}\n" for i in range(40))
-    assert refusal(doubling + "fn g40(x: f32) -> f32 { -x }\nfn main(x: f32) { g0(x) }").code == "K2850"
-    # Calls in a branch are not counted beforehand, only as they are inlined.
-    in_a_branch = "fn g40(x: f32) -> f32 { -x }\nfn main(x: f32) { if x > 0 { g0(x) } else { x } }"
-    assert refusal(doubling + in_a_branch).code == "K2850"
+def doubling(step):
+    """Forty functions, each with `step` as its body, in which `g` is the next."""
+    functions = (f"fn g{i}(x: f32) -> f32 {{ {step.replace('g', f'g{i + 1}')} }}\n" for i in range(40))
+    return "".join(functions) + "fn g40(x: f32) -> f32 { -x }\n"
+
+
+@pytest.mark.parametrize("step", ["g(g(x))", "if x > 0 { g(g(x)) } else { g(g(-x)) }"])
+@pytest.mark.parametrize(
+    "main",
+    ["g0(x)", "if x > 0 { g0(x) } else { x }", "var y = x; for _ in 0..9 { y = g0(y) }; y", "grad(g0)(x)"],
+)
+def test_inlining_that_explodes_is_refused_before_it_is_done(main, step, monkeypatch):
+    spent = []
+    monkeypatch.setattr("kina_ad.limits.Budget.spend", lambda _, count: spent.append(count))
+    assert refusal(f"{doubling(step)}fn main(x: f32) {{ {main} }}").code == "K2850"
+    assert sum(spent) < 100
+
+
+def test_inlining_that_cannot_be_foreseen_is_counted(monkeypatch):
+    monkeypatch.setattr("kina_ad.limits.MAX_STATEMENTS", 2000)
+    assert refusal(doubling("if x > 0 { g(g(x)) } else { x }") + "fn main(x: f32) { g0(x) }").code == "K2850"
+
+
+def test_a_side_that_is_never_taken_is_not_counted():
+    assert Program(doubling("g(g(x))") + "fn main(x: f32) { if 1 > 2 { g0(x) } else { -x } }")(1) == -1
 
 
 def test_empty_parts_are_not_joined():

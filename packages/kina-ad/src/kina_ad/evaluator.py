@@ -48,8 +48,6 @@ from kina_types.core.walk import free_values
 
 # How many calls of one function or closure may be inlined inside each other.
 MAX_INLINED = 1000
-# How many statements may be evaluated. Inlining can double their number with each level of calls.
-MAX_STATEMENTS = 1_000_000
 
 _BOOL = TensorType(DType.BOOL, ())
 
@@ -72,8 +70,7 @@ class Evaluator:
         self._unroller = Unroller(self._functions, unrolled)
         self._inlined: Counter[Block] = Counter()
         self._unrolling: set[Hashable] = set()
-        self._evaluated = 0
-        self._foreseen = limits.fewest_statements(self._functions, self._recursive, entry)
+        self._budget = limits.Budget(self._functions, self._recursive)
         self._givens = cache(givens)
         self._is_assuming = False
         self.specialiser = Specialiser(context, entry, self._functions, self._body)
@@ -115,12 +112,7 @@ class Evaluator:
     ) -> Computation[Environment]:
         """Evaluates statements in order, and gives the environment after them."""
         values = environment.values
-        self._evaluated += len(statements)
-        if self._evaluated > MAX_STATEMENTS or self._foreseen > MAX_STATEMENTS:
-            raise errors.too_complex(
-                f"with every call inlined, the program has over {MAX_STATEMENTS:,} operations",
-                "repeat work with a `for` loop over a range, which is compiled once",
-            )
+        self._budget.spend(len(statements))
         for statement in statements:
             span = environment.site or statement.span
             try:
@@ -157,6 +149,7 @@ class Evaluator:
         values = dict(zip(function.body.parameters, arguments, strict=True))
         callee = Environment(function, values, substitution, function.facts, site)
         if function.name not in self._recursive:
+            self._budget.foresee(function.name)
             return (yield from self._inline(function.body, self._body(callee, span)))
         # Recursion over lists unrolls for as long as their lengths are new.
         names = self.specialiser.static_names(function)
