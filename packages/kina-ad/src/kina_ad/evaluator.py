@@ -21,7 +21,7 @@ from kina_ad.recursion import Specialiser
 from kina_ad.regions import Context, Unreachable
 from kina_ad.residual import Perform
 from kina_ad.specialisation import Specialisation
-from kina_ad.structures import at_position, leafwise, pick
+from kina_ad.structures import leafwise, part
 from kina_ad.unrolling import Unroller
 from kina_ad.values import (
     Cell,
@@ -32,7 +32,6 @@ from kina_ad.values import (
     Outcome,
     Signature,
     Static,
-    leaves,
     tensor,
 )
 from kina_smt import Dim, Not, TooComplexError
@@ -201,7 +200,7 @@ class Evaluator:
             case ops.Build():
                 return Outcome([tuple(operands)])
             case ops.Part() | ops.WithPart():
-                return (yield from self._part(op, operands, statement, substitution, span))
+                return (yield from part(context, self._unroller, statement, operands, substitution, span))
             case ops.Leafwise(function):
                 tree = substitution.type(statement.results[0].type)
                 made = yield from leafwise(function, operands, tree, span)
@@ -255,7 +254,7 @@ class Evaluator:
                 return (yield from self._perform(replace(statement, op=answer), (), environment, span))
             case ops.Needs():
                 return Outcome()
-            case ops.Measure() if self._is_dimension(operands[0]):
+            case ops.Measure() if context.is_dimension(tensor(operands[0])):
                 return Outcome((), (context.sizes[tensor(operands[0])],))
             case _:
                 return (yield from self._perform(statement, operands, environment, span))
@@ -296,29 +295,8 @@ class Evaluator:
         yield Perform(flat)
         if binds:
             self._context.region.learn(promises)
-        self._note_scalar(flat)
+        self._context.note_scalar(flat)
         return signature.outcome(results)
-
-    def _note_scalar(self, statement: Statement) -> None:
-        """Remembers a scalar whose value may decide a branch or choose an item of a list."""
-        truths, sizes = self._context.truths, self._context.sizes
-        match statement.op, statement.results:
-            case ops.Size(dim), [result]:
-                sizes[result] = dim
-            case ops.Constant([bool(truth)]), [Value(type=TensorType(shape=())) as result]:
-                truths[result] = truth
-            case ops.Constant([int(number)]), [Value(type=TensorType(shape=())) as result]:
-                sizes[result] = Dim.of(number)
-            case ops.Map("not"), [result] if statement.operands[0] in truths:
-                truths[result] = not truths[statement.operands[0]]
-            case ops.Map("and" | "or" as connective), [result]:
-                known, decisive = set(map(truths.get, statement.operands)), connective == "or"
-                if decisive in known or None not in known:
-                    truths[result] = decisive if decisive in known else not decisive
-
-    def _is_dimension(self, scalar: Static) -> bool:
-        size = self._context.sizes.get(tensor(scalar))
-        return size is not None and self._context.evident(at_least(size, 0))
 
     def _apply(
         self, function: Static, arguments: Sequence[Static], signature: Signature, span: Span | None
@@ -335,38 +313,6 @@ class Evaluator:
                 return (yield from branch(self._context, condition, side, signature, span))
             case _:
                 raise Unreachable
-
-    def _part(
-        self,
-        op: ops.Part | ops.WithPart,
-        operands: Sequence[Static],
-        statement: Statement,
-        substitution: Substitution,
-        span: Span | None,
-    ) -> Computation[Outcome]:
-        whole = operands[0]
-        assert isinstance(whole, tuple)
-
-        def result(place: int) -> Static:
-            return (
-                whole[place]
-                if isinstance(op, ops.Part)
-                else (*whole[:place], operands[1], *whole[place + 1 :])
-            )
-
-        position = substitution.dim(op.position)
-        if position.constant is not None and 0 <= position.constant < len(whole):
-            return Outcome([result(position.constant)])
-        if position.constant is not None or not whole:
-            raise Unreachable
-        type_ = substitution.type(statement.results[0].type)
-        if self._context.declarations.any_stored(whole):
-            # Sparse tensors differ in the sizes of their arrays, so no one pass of a loop serves them all.
-            self._unroller.prefer_literal_position()
-        if isinstance(op, ops.Part) and all(isinstance(leaf, Value) for leaf in leaves(whole)):
-            return Outcome([(yield from pick(position, whole, type_, span))])
-        self._unroller.prefer_literal_position()
-        return (yield from at_position(self._context, position, len(whole), result, type_, span))
 
     def _require(
         self, op: ops.Require, operands: Sequence[Static], substitution: Substitution, span: Span | None

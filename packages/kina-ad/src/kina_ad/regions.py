@@ -16,6 +16,8 @@ from kina_ad.residual import Close, Open, zeros
 from kina_ad.values import Cell, Condition, Outcome, Signature, Static, build, combine, fresh, tensors
 from kina_smt import Dim, Fact, Not, Solver
 from kina_syntax import Span
+from kina_types.core import ops
+from kina_types.core.facts import at_least
 from kina_types.core.ir import Statement, Value
 from kina_types.core.refinements import Mesh
 from kina_types.core.substitute import Substitution
@@ -135,6 +137,27 @@ class Context:
         if not condition.variables:
             return condition.evaluate({})
         return True if self.evident(condition) else False if self.evident(Not(condition)) else None
+
+    def note_scalar(self, statement: Statement) -> None:
+        """Remembers a scalar whose value may decide a branch or choose an item of a list."""
+        truths, sizes = self.truths, self.sizes
+        match statement.op, statement.results:
+            case ops.Size(dim), [result]:
+                sizes[result] = dim
+            case ops.Constant([bool(truth)]), [Value(type=TensorType(shape=())) as result]:
+                truths[result] = truth
+            case ops.Constant([int(number)]), [Value(type=TensorType(shape=())) as result]:
+                sizes[result] = Dim.of(number)
+            case ops.Map("not"), [result] if statement.operands[0] in truths:
+                truths[result] = not truths[statement.operands[0]]
+            case ops.Map("and" | "or" as connective), [result]:
+                known, decisive = set(map(truths.get, statement.operands)), connective == "or"
+                if decisive in known or None not in known:
+                    truths[result] = decisive if decisive in known else not decisive
+
+    def is_dimension(self, scalar: Value) -> bool:
+        size = self.sizes.get(scalar)
+        return size is not None and self.evident(at_least(size, 0))
 
     def rename(self, signature: Signature, substitution: Substitution) -> Signature:
         """A signature of typed core as one of the flat function in hand."""
