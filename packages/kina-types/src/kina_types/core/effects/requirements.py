@@ -16,7 +16,8 @@ from kina_types.core import ops
 from kina_types.core.capabilities import has
 from kina_types.core.display import spell
 from kina_types.core.effects.activations import Activation, Flow, Row, varies
-from kina_types.core.effects.inference import Inference, Walk
+from kina_types.core.effects.inference import Inference
+from kina_types.core.effects.rules import Walk
 from kina_types.core.effects.uses import Use
 from kina_types.core.ir import Block, Function, Module, Statement, Value
 from kina_types.core.substitute import Substitution
