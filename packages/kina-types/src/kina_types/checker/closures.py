@@ -16,7 +16,8 @@ from kina_types.checker import (
     type_forms,
 )
 from kina_types.checker.codes import Code
-from kina_types.checker.scope import Frame, RefusedError, Scope
+from kina_types.checker.frames import Frame
+from kina_types.checker.scope import RefusedError, Scope
 from kina_types.checker.terms import (
     FAILED,
     Builtin,

@@ -22,7 +22,8 @@ from kina_types.checker import (
     type_forms,
 )
 from kina_types.checker.codes import Code
-from kina_types.checker.scope import Body, Frame, RefusedError, Scope
+from kina_types.checker.frames import Body, Frame
+from kina_types.checker.scope import RefusedError, Scope
 from kina_types.checker.terms import (
     DISCARDED,
     FAILED,

@@ -9,9 +9,10 @@ from typing import NoReturn
 from kina_syntax import ast
 from kina_types.checker import conversion, declarations, effects, expressions, nodes, statements, type_forms
 from kina_types.checker.codes import Code
+from kina_types.checker.frames import Body
 from kina_types.checker.habits import suggestion
 from kina_types.checker.inference import Inference
-from kina_types.checker.scope import Body, RefusedError, Scope
+from kina_types.checker.scope import RefusedError, Scope
 from kina_types.checker.terms import (
     DISCARDED,
     FAILED,

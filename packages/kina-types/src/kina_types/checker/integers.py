@@ -13,7 +13,8 @@ from typing import TypeAlias
 from kina_smt import Compare, Dim, Fact, Variable, maximum, minimum
 from kina_types.checker import facts
 from kina_types.checker.codes import Code
-from kina_types.checker.scope import Origin, Scope
+from kina_types.checker.frames import Origin
+from kina_types.checker.scope import Scope
 from kina_types.checker.terms import Dimension, ListOf, Operand, Term, element_of, own_type, shape_of
 from kina_types.core import ops
 from kina_types.core.ir import Value

@@ -3,28 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from typing import NoReturn, TypeAlias, TypeVar
 
-from kina_smt import Dim, Discharged, Fact, Outcome, Quotient, Refuted, TooComplexError
-from kina_syntax import Diagnostic, Severity, Span, ast
+from kina_smt import Dim, Discharged, Fact, Refuted, TooComplexError
+from kina_syntax import Diagnostic, Severity, Span
 from kina_syntax.diagnostic import Fix
-from kina_types.checker import facts, fixes
+from kina_types.checker import facts, failures
 from kina_types.checker.codes import Code
-from kina_types.checker.terms import FAILED, Closure, ListOf, Term, TupleOf, element_of
+from kina_types.checker.frames import Body, Frame
+from kina_types.checker.terms import FAILED, ListOf, Term, TupleOf, element_of
 from kina_types.checker.units import Unit
 from kina_types.core import ops
-from kina_types.core.ir import Block, Kind, Statement, Value
-from kina_types.core.refinements import Mesh
+from kina_types.core.ir import Block, Statement, Value
 from kina_types.core.substitute import components, free_variables
 from kina_types.core.types import MAX_RANK, CellType, EffectType, Index, TensorType, Type
-
-# Says in words what goes wrong at a counterexample, given a way to evaluate dimensions there.
-Evaluate: TypeAlias = Callable[[Dim], int]
-Detail: TypeAlias = Callable[[Evaluate], str]
 
 # Besides a store, whatever may run a closure or a handler's clause, which may assign to any `var`.
 _MayAssign: TypeAlias = (
@@ -40,84 +36,6 @@ _LOCAL_NAME = re.compile(r"\w+'\d+")
 
 class RefusedError(Exception):
     """An error has been reported. The expression or statement around it becomes `FAILED`."""
-
-
-@dataclass(frozen=True, slots=True)
-class Origin:
-    """How an i64 or bool value was computed, which may later show that it is in bounds.
-
-    `function` is elementwise, or "select" for anything that only picks among its operands' elements. It is
-    `exact` if it is a scalar made of dimensions and `Index` scalars alone.
-    """
-
-    function: ops.Elementwise
-    operands: tuple[Term, ...]
-    exact: bool = False
-
-
-@dataclass(eq=False, slots=True)
-class Frame:
-    """What all the scopes of one declaration share.
-
-    A local dimension is `i'1` in core, unique in the declaration; `spellings` has what the user calls it.
-    `uses` has the places where the closures and defaults now being checked are used, outermost first.
-    `quotes` has the text of each `Index` scalar that was read from a tensor.
-    An obligation whose code is `granted` is not proved: it becomes a fact of the declaration.
-    `patterns` has each `Z: Pattern`, with the first parameter's tensor that names it.
-    `strided` has, for the count of a loop with a step, the user's name and the dimension that it stands for.
-    """
-
-    name: str
-    node: ast.Named
-    kinds: dict[str, Kind] = field(default_factory=dict)
-    spellings: dict[str, str] = field(default_factory=dict)
-    positions: set[str] = field(default_factory=set)
-    origins: dict[Value, Origin] = field(default_factory=dict)
-    unchecked: dict[int, tuple[Closure, Scope] | None] = field(default_factory=dict)
-    uses: list[Span] = field(default_factory=list)
-    expansions: int = 0
-    quotes: dict[Value, str] = field(default_factory=dict)
-    granted: tuple[Code, ...] = ()
-    parameters: tuple[str, ...] = ()
-    mesh: Mesh | None = None
-    patterns: dict[str, Value | None] = field(default_factory=dict)
-    strided: dict[str, tuple[str, Dim]] = field(default_factory=dict)
-    is_kernel: bool = False
-
-    def as_written(self, point: Mapping[str, int], names: Iterable[str]) -> dict[str, int]:
-        """Those of the names that a counterexample has, with each count of a loop as the user's position."""
-        found = (self.strided.get(name, (name, Dim.var(name))) for name in names if name in point)
-        return {
-            name: dim.evaluate({each: point.get(each, 1) for each in dim.variables}) for name, dim in found
-        }
-
-
-@dataclass(eq=False, slots=True)
-class Body:
-    """A core block under construction. `bound` has the dimensions that it introduces.
-
-    `measured` has the dimension that a scalar equals, and `masks` the positions at which a mask is true.
-    `loaded` has what each cell is known to hold, and `picked` the `Index` scalars read from tensors so far.
-
-    It is `doubtful` once an error has lost facts that the user meant it to have; then nothing is demanded of
-    its dimensions. `indices` are the named `Index` scalars in sight, each a witness that its bound is not 0.
-
-    `effects` has the generic arguments that an effect's operations take unless told otherwise, and `clause`
-    is the body of the nearest clause of a handler.
-    """
-
-    facts: list[Fact] = field(default_factory=list)
-    measured: dict[Value, Dim] = field(default_factory=dict)
-    masks: dict[Value, Value] = field(default_factory=dict)
-    loaded: dict[Value, Value] = field(default_factory=dict)
-    picked: dict[tuple[Value, Hashable], Value] = field(default_factory=dict)
-    indices: list[Value] = field(default_factory=list)
-    doubtful: bool = False
-    outer: Body | None = None
-    statements: list[Statement] = field(default_factory=list)
-    bound: list[str] = field(default_factory=list)
-    effects: dict[str, EffectType] = field(default_factory=dict)
-    clause: Body | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -305,7 +223,7 @@ class Scope:
         code: Code,
         title: str,
         label: str = "",
-        detail: Detail | None = None,
+        detail: failures.Detail | None = None,
         help: str | None = None,
         cures: Callable[[], Sequence[Fix]] = tuple,
     ) -> None:
@@ -317,37 +235,19 @@ class Scope:
             return
         if goal.variables and self.body.doubtful:
             return
-        outcome = self._discharge(goal)
-        if not isinstance(outcome, Discharged) and self._has_witness(goal):
+        solver, known = self.unit.run.solver, self.body.facts
+        outcome = solver.discharge(known, goal, indices=self.frame.positions)
+        if isinstance(outcome, Discharged) or self._has_witness(goal):
             return
-        if isinstance(outcome, Discharged):
-            return
-        if not isinstance(outcome, Refuted):
+        remedy, added = failures.remedy(self.frame, solver, known, goal)
+        if isinstance(outcome, Refuted):
+            note, sizes = failures.counterexample(self.frame, known, goal, outcome, detail)
+            self.report("error", code, title, label, help or remedy, (note,), sizes, (*cures(), *added))
+        else:
             note = f"it could be neither proved nor refuted, so it may be that {title}"
             title = f"the solver could not decide whether `{facts.tidy(goal)}`"
-            remedy, added = self._remedy(goal)
             self.report("error", Code.UNDECIDED, title, label, remedy, (note,), None, (*cures(), *added))
-            raise RefusedError
-        # A local dimension that only shares a bound with those of the goal has nothing to do with it.
-        local = frozenset(self.frame.spellings)
-        relevant = facts.connected(self.body.facts, goal.variables) - local
-        relevant |= facts.connected(self.body.facts, goal.variables & local, local)
-        order = [*self.frame.kinds, *self.frame.spellings, *sorted(relevant)]
-        point = {name: outcome.counterexample.get(name, 1) for name in order if name in relevant}
-
-        def evaluate(dim: Dim) -> int:
-            return dim.evaluate({name: point.get(name, 1) for name in dim.variables})
-
-        said = detail(evaluate) if detail else f"`{facts.tidy(goal)}` is false"
-        written = self.frame.as_written(point, point)
-        sizes = ", ".join(f"{name} = {value}" for name, value in written.items())
-        note = f"with {sizes}, {said}" if point else said
-        remedy, added = self._remedy(goal)
-        self.report("error", code, title, label, help or remedy, (note,), written, (*cures(), *added))
         raise RefusedError
-
-    def _discharge(self, goal: Fact) -> Outcome:
-        return self.unit.run.solver.discharge(self.body.facts, goal, indices=self.frame.positions)
 
     def _has_witness(self, goal: Fact) -> bool:
         """Whether the goal follows from there being an `Index` in sight. If so, that becomes known."""
@@ -363,20 +263,6 @@ class Scope:
         for value in bounds:
             self.measure(value)
         return True
-
-    def _remedy(self, goal: Fact) -> tuple[str | None, Sequence[Fix]]:
-        """Suggests the fact that is missing, unless it could never hold."""
-        solver, known = self.unit.run.solver, self.body.facts
-        if not goal.variables or solver.evident(known, facts.opposite(goal)):
-            return None, ()
-        quotients = (atom for atom in facts.atoms(goal) if isinstance(atom, Quotient))
-        exact = (facts.equal(atom.left % atom.right, facts.ZERO) for atom in quotients)
-        missing = next((fact for fact in exact if solver.evident([*known, fact], goal)), facts.tidy(goal))
-        if all(self.frame.kinds.get(name) is Kind.DIM for name in missing.variables):
-            return f"add `where {missing}` to {self.frame.name}", fixes.adding(self.frame.node, missing)
-        if any(self.frame.kinds.get(name) is Kind.PACK for name in missing.variables):
-            return None, ()
-        return f"test `{missing}` first, with `if` or `require`", ()
 
     # Diagnostics.
 
@@ -397,7 +283,7 @@ class Scope:
         counterexample: dict[str, int] | None = None,
         cures: Sequence[Fix] = (),
     ) -> None:
-        spelled = self._spell(_LOCAL_NAME.findall(" ".join((title, label, help or "", *notes))))
+        spelled = self.frame.spell(_LOCAL_NAME.findall(" ".join((title, label, help or "", *notes))))
 
         def spell(text: str) -> str:
             return _LOCAL_NAME.sub(lambda found: spelled.get(found[0], found[0]), text)
@@ -419,13 +305,3 @@ class Scope:
                 tuple(cures),
             )
         )
-
-    def _spell(self, names: Sequence[str]) -> dict[str, str]:
-        """The user's names for local dimensions, with primes to tell apart two that are spelt alike."""
-        spelled: dict[str, str] = {}
-        for name, spelling in self.frame.spellings.items():
-            if name in names:
-                while spelling in self.frame.kinds or spelling in spelled.values():
-                    spelling += "'"
-                spelled[name] = spelling
-        return spelled

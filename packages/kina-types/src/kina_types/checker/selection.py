@@ -11,7 +11,8 @@ from kina_syntax import Span
 from kina_types.checker import conversion, facts, integers, shapes
 from kina_types.checker.builtins import make
 from kina_types.checker.codes import Code
-from kina_types.checker.scope import Evaluate, Scope
+from kina_types.checker.failures import Evaluate
+from kina_types.checker.scope import Scope
 from kina_types.checker.terms import (
     Dimension,
     ListOf,

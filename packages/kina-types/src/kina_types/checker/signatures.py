@@ -11,7 +11,8 @@ from kina_smt import FALSE, TRUE, Dim, Fact
 from kina_syntax import ast
 from kina_types.checker import effects, expressions, facts, integers, kernels, marks, meshes, type_forms
 from kina_types.checker.codes import Code
-from kina_types.checker.scope import Body, Scope
+from kina_types.checker.frames import Body
+from kina_types.checker.scope import Scope
 from kina_types.checker.terms import (
     FAILED,
     Condition,

@@ -8,7 +8,8 @@ from operator import mul
 from kina_smt import Dim
 from kina_types.checker import conversion, facts, fixes, integers, shapes
 from kina_types.checker.codes import Code
-from kina_types.checker.scope import Evaluate, Scope
+from kina_types.checker.failures import Evaluate
+from kina_types.checker.scope import Scope
 from kina_types.checker.terms import (
     ListOf,
     Operand,
