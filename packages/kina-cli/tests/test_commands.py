@@ -107,6 +107,8 @@ def test_run_with_files(shell):
         ("run a.kina mian", 2, "name one of main, affine"),
         ("run a.kina x=[1] -o out.txt", 2, ".safetensors"),
         ("run a.kina x=[1] -o absent/out.npy", 2, "no directory"),
+        pytest.param(f"run a.kina x=[1] -o {'long' * 70}/out.npy", 2, "no directory", id="long output"),
+        pytest.param(f"fmt {'long' * 70}", 1, "error[K1000]", id="long source"),
         ("emit tile a.kina signs A=x", 2, "whole number"),
         ("emit tile a.kina signs T=i32", 2, "f16, bf16"),
         ("emit tile a.kina signs B=1", 2, "no generic `B`"),

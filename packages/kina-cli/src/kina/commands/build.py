@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import re
 import unicodedata
 from contextlib import ExitStack
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from kina import progress
 from kina.commands import UsageError, add_program
+from kina.commands.paths import require_place
 
 if TYPE_CHECKING:
     from kina.pipeline import Job
@@ -51,12 +51,8 @@ def _output(text: str) -> Path:
     path = Path(text)
     if path.suffix != ".so":
         raise argparse.ArgumentTypeError(f"`{text}` must end in .so")
-    # Path.is_dir would raise for a name that is too long, or in a directory that may not be read.
-    if not os.path.isdir(path.parent):  # noqa: PTH112
-        raise argparse.ArgumentTypeError(f"there is no directory `{path.parent}`")
-    for each in (path, path.with_suffix(".h")):
-        if os.path.isdir(each):  # noqa: PTH112
-            raise argparse.ArgumentTypeError(f"`{each}` is a directory")
+    require_place(path)
+    require_place(path.with_suffix(".h"))
     return path
 
 

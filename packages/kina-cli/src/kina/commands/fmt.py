@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kina.commands import UsageError
+from kina.commands.paths import is_directory
 
 if TYPE_CHECKING:
     from kina_syntax import Diagnostic
@@ -43,7 +44,7 @@ def execute(options: argparse.Namespace) -> int:
 def _names(words: Sequence[str]) -> Iterator[str]:
     """A directory stands for the .kina files in it, but for those under a hidden directory."""
     for word in words:
-        if word == _STREAM or not Path(word).is_dir():
+        if word == _STREAM or not is_directory(word):
             yield word
             continue
         for path in sorted(Path(word).rglob("*.kina")):

@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kina.commands import add_program
+from kina.commands import UsageError, add_program
+from kina.commands.paths import require_place
 
 if TYPE_CHECKING:
     from kina.program import Program
@@ -39,18 +40,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _output(text: str) -> Path:
-    """Checked before the run, whose result would otherwise be lost."""
     path = Path(text)
     if not path.name.endswith(_OUTPUTS):
         raise argparse.ArgumentTypeError(f"`{text}` must end in one of {', '.join(_OUTPUTS)}")
-    if not path.parent.is_dir():
-        raise argparse.ArgumentTypeError(f"there is no directory `{path.parent}`")
+    require_place(path)
     return path
 
 
 def execute(options: argparse.Namespace) -> int:
     from kina.backends import BACKENDS, Native
-    from kina.commands import UsageError, interrupts, values, words
+    from kina.commands import interrupts, values, words
     from kina.entry import entry_for
     from kina_runtime import ArgumentError, DataError, RunError, write
     from kina_runtime.errors import report

@@ -1,4 +1,4 @@
-"""Reads `FILE [FN] name=value ...`, which `run` and `emit` share."""
+"""Reads `FILE [FN] name=value ...`, as the commands that compile take it."""
 
 from __future__ import annotations
 
