@@ -35,8 +35,8 @@ def _notices() -> str:
     """The licences of what is compiled into the extension: nanobind, and the hash map that it bundles."""
     nanobind = metadata.distribution("nanobind")
     licence = nanobind.read_text("licenses/LICENSE")
-    header = nanobind.locate_file("nanobind/ext/robin_map/include/tsl/robin_map.h").read_text("utf-8")
-    comment = header.partition("*/")[0]
+    header = Path(str(nanobind.locate_file("nanobind/ext/robin_map/include/tsl/robin_map.h")))
+    comment = header.read_text(encoding="utf-8").partition("*/")[0]
     if not licence or "Copyright" not in comment:
         raise SystemExit(f"error: cannot find the licence notices in nanobind {nanobind.version}")
     return (

@@ -6,14 +6,14 @@ from cli_support import assert_close, loads, normal
 
 from kina.backends import BACKENDS
 from kina.cli import main
-from kina.profiling import profiled
+from kina.profiling import Profiled
 
 native = pytest.mark.parametrize("backend", ["jit", pytest.param("mlir", marks=pytest.mark.toolchain)])
 
 
 def counted(source, *args, backend="jit", **kwargs):
     """Each row's line, kind, calls, operations and bytes. The result must be the interpreter's."""
-    result, profile = profiled(loads(source).f, BACKENDS[backend])(*args, **kwargs)
+    result, profile = Profiled(loads(source).f.program, "f", BACKENDS[backend])(*args, **kwargs)
     assert_close(result, loads(source, backend="interpreter").f(*args, **kwargs), 1e-4)
     times = [row.nanoseconds for row in profile.rows]
     assert times == sorted(times, reverse=True)

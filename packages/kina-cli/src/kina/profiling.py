@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
-from kina.backends import JIT, Built, Native
+from kina.backends import Built, Native
 from kina.entry import Entry
 from kina.pipeline import Job
 from kina.program import Program
@@ -76,11 +76,6 @@ def _place(span: Span | None) -> tuple[str, str]:
     text = span.source.text.split("\n")[span.line - 1].strip()
     quoted = text if len(text) <= _MOST_QUOTED else text[: _MOST_QUOTED - 3] + "..."
     return f"{PurePath(span.source.name).name}:{span.line}", quoted
-
-
-def profiled(function: Entry, backend: Native = JIT) -> Profiled:
-    """For scripts: `result, profile = profiled(module.f)(x)`."""
-    return Profiled(function.program, function.__name__, backend)
 
 
 class Profiled:

@@ -168,8 +168,8 @@ def _computing(
                 value = value.result
             case ast.Tuple() if items and items[0] < len(value.items):
                 value, items = value.items[items[0]], items[1:]
-            case ast.TupleItem():
-                value, items = value.value, (value.index, *items)
+            case ast.TupleItem(whole, index):
+                value, items = whole, (index, *items)
             case ast.Name() if value.span.source == analysis.source:
                 bound = names.declaration_of(analysis, names.enclosing(analysis.tree, value.span.end))
                 if bound is not None and bound.span in aliased:

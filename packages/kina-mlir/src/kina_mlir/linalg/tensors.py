@@ -100,11 +100,12 @@ def _reduce(b: Builder, op: ops.Reduce, result: Form, x: Operand) -> Value:
         finite = b.compare("oeq", b.apply("arith.subf", error, error), constant(b, 0, dtype))
         return [total, b.select(finite, error, constant(b, 0, dtype))]
 
-    if op.kind in ("argmax", "argmin"):
+    if op.kind == "argmax" or op.kind == "argmin":
         return _finished(b, fold(best, DType.I64)[1], DType.I64, result)
     if op.kind == "sum" and dtype.is_float:
         return _finished(b, fold(compensated, dtype)[0], dtype, result)
-    (totals,) = fold(lambda new, old: [elements.apply(b, COMBINE[op.kind], dtype, [old, new])])
+    combine = COMBINE[op.kind]
+    (totals,) = fold(lambda new, old: [elements.apply(b, combine, dtype, [old, new])])
     return _finished(b, totals, dtype, result)
 
 
