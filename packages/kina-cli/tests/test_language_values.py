@@ -239,3 +239,17 @@ def test_a_batched_struct_is_indexed_and_walked_as_its_tensors_are():
         expected = w @ expected + bias * scale
     layers = {"w": weights, "more": (x[0], [np.zeros(3), np.float64(j)])}
     assert_same(model.deep(layers, v), expected @ -m)
+
+
+def test_the_layers_of_a_u_net_split_their_batch_without_communicating():
+    model = kina.loads(
+        """import std.nn { avg_pool2d, conv_transpose2d, group_norm }
+        fn up[M: Mesh(data), B, C](x: f64[B @ M.data, C, 5, 6], w: f64[C, C, 3, 2], scale: f64[C])
+          where B % M.data == 0 with Pure
+        { avg_pool2d(group_norm(conv_transpose2d(x, w, stride = 2), scale, scale, num_groups = 1), 2) }""",
+        backend="interpreter",
+    )
+    scale = v[:3, None, None]
+    expected = normalised(overlaid(image, kernel[:3], 2, 0, 0), (1, 2, 3)) * scale + scale
+    actual = model.up(image, kernel[:3], v[:3], M={"data": 2})
+    assert_same(actual, patches(expected, (2, 2), 2, 0).mean((4, 5)))
