@@ -56,6 +56,7 @@ CASES = [
     ("fn f() with Pure§, Io { }", "K1060", "stands alone"),
     ("fn f() { fn(§(a, b)) { a } }", "K1060", "unpack a tuple"),
     ("fn f() { print(f§'{x}') }", "K1060", "no f-strings"),
+    ('fn f() { ""§"Does nothing.""" }', "K1060", "no docstrings"),
     ("fn f() -> f32 requires §512 {}", "K1060", "a name"),
     ("fn f(x: f32[N, N] is §) {}", "K1060", "`is` takes a format"),
     ("fn f() { x §is lower }", "K1060", "`is` stands only in a type"),

@@ -31,6 +31,7 @@ from kina_types import check
         ("for i in range(N) { }", "`0..N`"),
         ("zeros([D / 2])", "`//`"),
         ("zeros([N], float32)", "`f32`"),
+        ("grad(fn(w) { (sum(w), w) })(x)", "a `var` that a closure captures"),
         ("zeros(N, D)", "`[N, D]`"),
         ("x.clamp(0, 1)", "`minimum(maximum("),
         ("torch.randn(N)", "`normal([N])`"),

@@ -111,6 +111,8 @@ def _cure(tokens: list[Token], at: int, token: Token, accepted: Set[str]) -> str
         return "`Pure` means no effect, so it stands alone: leave it out to allow others"
     if token.type == "LPAR" and accepted == {"NAME", "RPAR"}:
         return "a parameter is a name; unpack a tuple in the body, with `let (a, b) = pair`"
+    if previous.text in ('""', "''") and token.text[0] == previous.text[0]:
+        return "there are no docstrings: a `#` comment above a declaration documents it"
     if previous.text == "f" and token.text[0] in "'\"":
         return 'there are no f-strings: `print("loss", x)` writes each argument'
     if respelling := _respelling(token) or _respelling(previous):

@@ -38,6 +38,7 @@ from kina_types.core.types import (
     FunctionType,
     StructType,
     TensorType,
+    TupleType,
     Type,
     TypeVariable,
     batched,
@@ -158,6 +159,8 @@ def _gradient(scope: Scope, name: str, function: Operand, arguments: calls.Argum
         if not isinstance(result, TensorType) or result.shape or not is_float(result.element):
             is_tensor = isinstance(result, TensorType) and result.shape
             help = "reduce it with `sum` or `mean`, or use `vjp` or `vmap(grad(f))`" if is_tensor else None
+            if isinstance(result, TupleType) and result.items:
+                help = "give the loss alone, and assign the other results to a `var` that a closure captures"
             title = f"{name} needs a function that gives a float scalar"
             _refuse(scope, Code.NOT_SCALAR, title, f"{function.text} gives {show(result)}", help)
 
