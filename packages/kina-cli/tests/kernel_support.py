@@ -11,7 +11,7 @@ EXAMPLE = ROOT / "examples/kernels.kina"
 OTHERS = Path(__file__).parent / "kernels.kina"
 # Those of OTHERS that are one Triton kernel.
 LAUNCHED = ["stencil", "transposed", "moments", "even_rows", "gaps", "layer", "padded_product", "lookup D=5"]
-LAUNCHED += ["scattered", "extremes N=5", "halvings", "centred", "exact"]
+LAUNCHED += ["scattered", "extremes N=5", "halvings", "centred", "exact", "blurred", "shuffled L=2"]
 
 
 def attention(q, k, v, causal):
@@ -65,7 +65,7 @@ def check_others(backend):
     z = a @ w.T + bias
     assert_close(m.layer(a, w, bias), z * (1 + np.vectorize(math.erf)(z / math.sqrt(2))) / 2, 1e-4)
     assert_close(m.lookup(a, [3, 16, 3]), a[[3, 16, 3]].cumsum(1))
-    assert_close(m.sorted_rows(a[:3]), np.sort(a[:3]))
+    assert m.checked([4.0, 9.0]).tolist() == [2, 3]
     assert m.exact(np.arange(8, dtype="i")).tolist() == [1 + n * n for n in range(8)]
 
 
@@ -79,7 +79,24 @@ def check_scalars(backend):
     assert m.halvings(np.float32([0, 9, -2, 1, 0.5, 1, 33])).tolist() == [0, 4, 1, 0, 0, 0, 6]
 
 
-CHECKS = [check_matmul, check_attention, check_halves, check_others, check_scalars]
+def shuffle(x, at, shift):
+    t = np.concatenate([x[:, 3:], x[:, 2::-1]], 1).reshape(5, 3)
+    t[4:0:-2] += np.pad(t, ((1, 0), (0, 0)))[shift : shift + 2]
+    looked_up = t[:, 0] + np.bincount(at, t[at, 1], 5) + np.argsort(-t[:, 2], kind="stable")
+    return np.sort(t, 0).T + looked_up + 2 * x[:, 2:].sum(1, keepdims=True) + (x[::-1] > 0)
+
+
+def check_moves(backend):
+    m = load(OTHERS, backend=backend)
+    x = normal(4, 5)
+    padded = np.pad(x, ((1, 1), (0, 1)))[:, 1:]
+    assert_close(m.blurred(x), padded[:-2] + 2 * padded[1:-1] + 4 * padded[2:])
+    xs, at = np.round(normal(3, 3, 5)), np.array([4, 1, 1, 0, 3, 2, 3])
+    picked = np.pad(at, (0, 2)).reshape(3, 3)
+    assert_close(m.shuffled(list(xs), at), np.stack(list(map(shuffle, xs, picked, range(3)))))
+
+
+CHECKS = [check_matmul, check_attention, check_halves, check_others, check_scalars, check_moves]
 
 if __name__ == "__main__":
     for check in CHECKS:

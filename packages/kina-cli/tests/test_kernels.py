@@ -39,16 +39,15 @@ def test_under_the_interpreter_of_triton():
     process = python(Path(kernel_support.__file__), env={"TRITON_INTERPRET": "1"})
     _, errors = process.communicate()
     assert process.returncode == 0, errors
-    assert re.findall(r"warning\[K6430\]: a pass on a GPU cannot (\w+)", errors) == ["sort"]
+    assert re.findall(r"warning\[K6430\]: a pass on a GPU cannot (\w+)", errors) == ["fail"]
 
 
 @pytest.mark.parametrize(
     ("work", "words"),
     [
-        ("y[i, :] = sort(x[i, :])", "sort"),
-        ("y[i, :] = concat([x[i, 4:], x[i, :4]])", "join"),
+        ("y[i, 0] = sum(compress(x[i], x[i] > 0))", "`compress`"),
+        ("y[i, 0] = x[i, as_index(i64(x[i, 0]), 8)]", "`as_index`"),
         ("require(x[i, 0] > 0); y[i, 0] = 1", "`require`"),
-        ("var t = x[i, :]; t[0] = 1; y[i, :] = t", "part of a tile"),
     ],
 )
 def test_a_grid_that_the_host_must_run_is_warned_of(tmp_path, capsys, work, words):

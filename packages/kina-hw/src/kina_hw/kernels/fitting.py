@@ -17,7 +17,7 @@ from kina_smt import And, Compare, Dim, Discharged, Fact, Or, Refuted, Solver
 from kina_syntax import Diagnostic, Span
 from kina_types.core import ir, ops
 from kina_types.core.display import show
-from kina_types.core.parallel import Ordered, Survey, hazard
+from kina_types.core.parallel import Ordered, Survey, facts_after, hazard
 from kina_types.core.walk import blocks_of, nested
 
 
@@ -149,7 +149,7 @@ class _Tile:
     value: ir.Value
     first: float
     last: float
-    span: Span | None
+    maker: ir.Statement
     space: ops.Space | None = None
     is_held: bool = False
 
@@ -162,7 +162,7 @@ def _footprint(
     solver: Solver,
     span: Span,
 ) -> Iterator[Diagnostic]:
-    known = list(with_facts(ir.Block((), (loop,), ()), facts))
+    known = dict(with_facts(ir.Block((), (loop,), ()), facts))
     tiles = _live_tiles(loop, makers)
     spaces: tuple[ops.Space, ...] = ("shared", "registers")
     for space in spaces:
@@ -175,8 +175,9 @@ def _footprint(
             def goal(target: Target, total: Dim = total, space: ops.Space = space) -> Fact:
                 return Compare("<=", total, Dim.of(capacity(target, space)))
 
-            error = partial(_too_large, live, space, target, newest.span or span)
-            if found := list(_unless_proved(goal, known[int(newest.first)][1], target, solver, error)):
+            error = partial(_too_large, live, space, target, newest.maker.span or span)
+            there = (*known[newest.maker], *facts_after(newest.maker))
+            if found := list(_unless_proved(goal, there, target, solver, error)):
                 yield from found
                 break
 
@@ -189,7 +190,9 @@ def _too_large(
     )
     notes = []
     if at:
-        each = [f"{show(x.value.type)}{f' of line {x.span.line}' if x.span else ''}" for x in live]
+        each = [
+            f"{show(x.value.type)}{f' of line {x.maker.span.line}' if x.maker.span else ''}" for x in live
+        ]
         notes.append(f"{' and '.join(each)} take {sum(at(byte_size(x.value)) for x in live):,} bytes")
     help = "make the tiles smaller, bound their sizes with `where`, or choose them under `if target has`"
     return Diagnostic("error", "K6290", title, span, notes=tuple(notes), help=help)
@@ -208,9 +211,9 @@ def _live_tiles(loop: ir.Statement, makers: dict[ir.Value, ir.Statement]) -> lis
     users: dict[_Tile, list[ir.Statement]] = defaultdict(list)
     loaded: set[ir.Value] = set()
 
-    def make(value: ir.Value, when: float, span: Span | None, is_held: bool) -> None:
+    def make(value: ir.Value, when: float, maker: ir.Statement, is_held: bool) -> None:
         if is_buffer(value) and value not in outputs:
-            tiles[value] = _Tile(value, when, when, span, is_held=is_held)
+            tiles[value] = _Tile(value, when, when, maker, is_held=is_held)
             behind[value] = [tiles[value]]
 
     def use(value: ir.Value, when: float) -> None:
@@ -219,16 +222,16 @@ def _live_tiles(loop: ir.Statement, makers: dict[ir.Value, ir.Statement]) -> lis
             tile.last = max(tile.last, when, *around)
 
     for n, statement in enumerate(order):
-        op, operands, span = statement.op, statement.operands, statement.span
+        op, operands = statement.op, statement.operands
         for operand in operands:
             use(operand, n)
         result = statement.results[0] if statement.results else None
         source = tiles.get(operands[0]) if operands else None
         if blocks_of(op):
             for value in (parameter for block in blocks_of(op) for parameter in block.parameters):
-                make(value, n, span, True)
+                make(value, n, statement, True)
             for value in statement.results:
-                make(value, ends[statement] + 0.5, span, True)
+                make(value, ends[statement] + 0.5, statement, True)
         elif result is None:
             continue
         elif isinstance(op, ops.Tiled) and op.space != "matrix":
@@ -237,7 +240,7 @@ def _live_tiles(loop: ir.Statement, makers: dict[ir.Value, ir.Statement]) -> lis
                 or source.space not in (None, op.space)
                 or tensor(source.value).dtype is not tensor(result).dtype
             ):
-                make(result, n, span, True)
+                make(result, n, statement, True)
             else:
                 tiles[result], behind[result] = source, [source]
             if result in tiles:
@@ -258,7 +261,7 @@ def _live_tiles(loop: ir.Statement, makers: dict[ir.Value, ir.Statement]) -> lis
                 for tile in (tile for operand in set(operands) for tile in behind[operand]):
                     users[tile].append(statement)
             loaded.update([result] if isinstance(op, ops.Slice) and is_buffer(result) else ())
-            make(result, n, span, isinstance(op, ops.Slice) or is_padding(statement, makers))
+            make(result, n, statement, isinstance(op, ops.Slice) or is_padding(statement, makers))
     for statement in order:
         for value in (result for block in blocks_of(statement.op) for result in block.results):
             use(value, ends[statement] + 0.25)

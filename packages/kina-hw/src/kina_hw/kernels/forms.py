@@ -38,14 +38,15 @@ def grid(loop: ops.For) -> list[ops.For]:
 
 def is_zeros(value: ir.Value, makers: Mapping[ir.Value, ir.Statement]) -> bool:
     """Minus zero is not zero here."""
-    maker = makers.get(value)
-    if maker is not None and isinstance(maker.op, ops.Broadcast | ops.Reshape):
-        return is_zeros(maker.operands[0], makers)
-    return (
-        maker is not None
-        and isinstance(maker.op, ops.Constant)
-        and all(str(x) in ("0", "0.0", "False") for x in maker.op.values)
-    )
+    match makers.get(value):
+        case ir.Statement(op=ops.Broadcast() | ops.Reshape(), operands=(source,)):
+            return is_zeros(source, makers)
+        case ir.Statement(op=ops.Constant(values)):
+            return all(str(x) in ("0", "0.0", "False") for x in values)
+        case ir.Statement(op=ops.Size(dim)):
+            return dim == ZERO
+        case _:
+            return False
 
 
 def is_padding(statement: ir.Statement, makers: Mapping[ir.Value, ir.Statement]) -> bool:

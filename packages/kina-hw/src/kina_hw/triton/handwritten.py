@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from kina_hw.kernels.forms import ONE, ZERO, grid
 from kina_hw.kernels.loops import prepared
 from kina_hw.plan import steps
+from kina_hw.triton import statements
 from kina_hw.triton.text import comment, listed
 from kina_hw.triton.tiles import Pass
 from kina_hw.triton.views import InexpressibleError
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Grid(ops.For):
-    """To the plan, a loop that keeps what it carries and whose body is one call, on the kernel's inputs."""
+    """To the plan, a loop that keeps what it carries and whose body ends in a call on the kernel's inputs."""
 
     written: Pass
 
@@ -49,12 +50,14 @@ def _written(warnings: list[Diagnostic], loop: ops.For, makers: dict[ir.Value, i
         warnings.append(Diagnostic("warning", "K6430", title, error.span or ir.NOWHERE, help=help))
         return sequential(loop)
     call = ir.Statement(ops.Call("the kernel", ()), tuple(written.inputs), ())
-    body = replace(loop.body, statements=(call,), results=loop.body.parameters)
+    body = replace(loop.body, statements=(*written.tables, call), results=loop.body.parameters)
     return Grid(loop.index, ZERO, prod((maximum(each.stop, 0) for each in loops), start=ONE), body, written)
 
 
 def launch(host: Host, step: steps.Perform, op: Grid, outputs: list[str]) -> None:
-    (call,) = (each for each in step.bodies[0].steps if isinstance(each, steps.Perform))
+    *tables, call = (each for each in step.bodies[0].steps if isinstance(each, steps.Perform))
+    for table in tables:
+        statements.perform(host, table.statement, ())
     written, out = op.written, op.written.out
     dtypes = [steps.tensor(value).dtype for value in (*step.operands, *call.operands)]
     tiling = Tiling("handwritten_tiles", (op.stop, Dim.of(written.largest), Dim.of(written.staged_bytes)), ())

@@ -239,6 +239,16 @@ def precedes(a, b, descending):
 
 
 @triton.jit
+def take(tile, places):
+    """Counts in row-major order, and wraps. Triton 3.8 aborts on some gathers that are not flat."""
+    flat = tl.reshape(tile, (tile.numel,))
+    if tile.dtype == tl.int1:
+        flat = flat.to(tl.int32)
+    within = tl.reshape(places, (places.numel,)).to(tl.int32) & (tile.numel - 1)
+    return tl.reshape(tl.gather(flat, within, 0), places.shape).to(tile.dtype)
+
+
+@triton.jit
 def merge_runs(
     keys, order, merged, count, length, stride, run, steps, descending,
     BLOCK: tl.constexpr, INDEX: tl.constexpr,

@@ -13,15 +13,19 @@ from math import prod
 from kina_hw.kernels.forms import ONE, ZERO, is_padding, is_zeros, kept_axes, widens
 from kina_hw.numerics.elements import widened
 from kina_hw.plan.steps import shape, tensor
-from kina_hw.triton import arithmetic
+from kina_hw.triton import arithmetic, folds
+from kina_hw.triton.moves import Move, moved
 from kina_hw.triton.text import grouped
 from kina_hw.triton.views import (
     Corner,
+    Held,
     InexpressibleError,
     Memory,
     Tile,
     along,
     block_of,
+    blocks_of,
+    check_size,
     ends_of,
     lanes_of,
     most_of,
@@ -36,28 +40,27 @@ from kina_smt import And, Compare, Dim, Fact, Not, Or
 from kina_types.core import ir, ops
 from kina_types.core.parallel import Survey
 from kina_types.core.types import DType
+from kina_types.core.walk import nested
 
 _HALVES = (DType.BF16, DType.F16)
-# The least depth of a `tl.dot`, for each type of operand that it takes.
-_LEAST_DEPTH = {DType.BF16: 16, DType.F16: 16, DType.F32: 16, DType.F64: 16, DType.I8: 32}
-_MOST_ELEMENTS = 1 << 20
-_TOO_LARGE = f"hold a tile of more than {_MOST_ELEMENTS:,} elements"
 _UNABLE: dict[type, str] = {
-    ops.Sort: "sort",
-    ops.Concat: "join tiles",
-    ops.Update: "assign to part of a tile",
-    ops.Slice: "take a slice of a tile with a step",
-    ops.Gather: "look up elements of a tile or of an output",
     ops.Require: "fail, as `require` may",
     ops.AsIndex: "fail, as `as_index` may",
     ops.Call: "recurse",
-    ops.Constant: "hold a table that is written inside the loop",
+    ops.Positions: "find a size from the data, as `compress` does",
 }
+
+
+def _keeps_lanes(reshape: ir.Statement) -> bool:
+    """Whether it only adds and drops axes of size 1, or neither of its tiles has an overhang."""
+    extents = (*shape(reshape.operands[0]), *shape(reshape.results[0]))
+    return kept_axes(reshape) is not None or all(each.constant == block_of(each) for each in extents)
 
 
 class Pass:
     """`inputs` are the buffers that it reads besides its outputs, whose pointers come first.
 
+    `tables` make those of them that are written as literals inside the loop.
     `largest` is the elements of its largest tile, and `staged_bytes` what the operands of its products take.
     """
 
@@ -65,12 +68,15 @@ class Pass:
         body = loops[-1].body
         self.out = out = Writer([value.name or "output" for value in body.parameters])
         self.inputs: list[ir.Value] = []
+        self.tables: list[ir.Statement] = []
         self.largest, self.staged_bytes = 1, 0
-        self._makers, self._survey = makers, Survey(loops[-1])
+        self._makers, self._versions = makers, Survey(loops[-1]).versions
         self._values: dict[ir.Value, Tile | Memory | Corner] = {}
         # The one version of each output that memory holds, by its pointer.
         self._current = dict(zip(out.pointers, body.parameters, strict=True))
         self._depth = 0
+        self._touched: set[str] = set()
+        self._padded = {each.operands[1] for each in nested(body) if is_padding(each, makers)}
         for pointer, value in self._current.items():
             self._values[value] = Memory(pointer, ZERO, strides_of(value), value)
         program = out.let("program", "tl.program_id(0).to(INDEX)")
@@ -103,15 +109,12 @@ class Pass:
 
     def _is_small(self, maker: ir.Statement) -> bool:
         single = not isinstance(maker.op, ops.Constant) or len(maker.op.values) == 1
-        return single and all(
-            (most_of(extent) or _MOST_ELEMENTS) <= 256 for extent in shape(maker.results[0])
-        )
+        return single and all(0 < (most_of(extent) or 0) <= 256 for extent in shape(maker.results[0]))
 
     def _blocks(self, value: ir.Value) -> tuple[int, ...]:
-        blocks = tuple(block_of(extent) for extent in shape(value) if extent != ONE)
+        blocks = blocks_of(value)
         self.largest = max(self.largest, prod(blocks))
-        if self.largest > _MOST_ELEMENTS:
-            raise InexpressibleError(_TOO_LARGE)
+        check_size(self.largest)
         return blocks
 
     def _tile(self, value: ir.Value) -> Tile:
@@ -120,12 +123,17 @@ class Pass:
                 return form
             case Memory():
                 return self._load(form, value, value, (ZERO,) * len(shape(value)))
-            case _:
-                raise InexpressibleError("compute with a slice of a tile")
+            case Corner(tile, cut):
+                return Tile(self.out.let("part", moved(self.out, cut, [self._held(tile)], value)))
 
     def _wide(self, value: ir.Value) -> str:
-        tile = self._tile(value)
+        return self._widened(self._tile(value))
+
+    def _widened(self, tile: Tile) -> str:
         return self.out.let("wide", f"widen({tile.name})") if tile.narrow else tile.name
+
+    def _held(self, value: ir.Value) -> Held:
+        return Held(self._wide(value), value)
 
     def _output(self, value: ir.Value) -> Memory:
         form = self._values.get(value)
@@ -156,35 +164,34 @@ class Pass:
 
     def _load(self, memory: Memory, part: ir.Value, tile: ir.Value, starts: Sequence[Dim]) -> Tile:
         if memory.version is not None:
-            self._output(memory.version)
+            self._fence(self._output(memory.version))
         (places, mask), dtype = self._places(memory, part, tile, starts), tensor(tile).dtype
         text = f"tl.load({places}{f', mask={mask}, other=0' if mask else ''})"
         is_narrow = dtype in (*_HALVES, DType.I8)
         name = self.out.let("tile", text if is_narrow else arithmetic.loaded(text, dtype))
-        if memory.version is not None:
-            self._fence()
         return Tile(name, dtype if is_narrow else None)
 
     def _store(self, statement: ir.Statement, op: ops.Update) -> None:
         (whole, part), (result,) = statement.operands, statement.results
         memory, form = self._output(whole), self._form(part)
         tile, starts = (
-            (form.tile, form.starts) if isinstance(form, Corner) else (part, (ZERO,) * len(op.starts))
+            (form.tile, form.cut.starts) if isinstance(form, Corner) else (part, (ZERO,) * len(op.starts))
         )
         held, dtype = self._tile(tile), tensor(whole).dtype
         name = held.name if held.narrow is dtype else arithmetic.stored(self._wide(tile), dtype)
         places, mask = self._places(sliced(memory, op), part, tile, starts)
+        self._fence(memory)
         self.out.add(f"tl.store({places}, {name}{f', mask={mask}' if mask else ''})")
-        self._fence()
         self._become(result, memory)
 
     def _become(self, version: ir.Value, memory: Memory) -> None:
         self._values[version], self._current[memory.pointer] = replace(memory, version=version), version
 
-    def _fence(self) -> None:
-        """Two accesses to an output may give one element to different threads."""
-        if self._depth or len(self._survey.accesses) > len(self._current):
+    def _fence(self, output: Memory) -> None:
+        """Comes before an access to an output, since an earlier one may give an element to another thread."""
+        if self._depth or output.pointer in self._touched:
             self.out.add("tl.debug_barrier()")
+        self._touched.add(output.pointer)
 
     # Statements.
 
@@ -207,8 +214,10 @@ class Pass:
             case ops.Measure():
                 text = f"tl.maximum({self._wide(statement.operands[0])}, 0).to(INDEX)"
                 self.out.local[statement.binds[0]] = self.out.let(statement.binds[0], text)
-            case ops.Update() if statement.operands[0] in self._survey.versions:
+            case ops.Update() if statement.operands[0] in self._versions:
                 self._store(statement, op)
+            case ops.Constant(values) if len(values) != 1:
+                self.tables.append(statement)
             case _ if len(statement.results) == 1 and not statement.binds:
                 self._values[statement.results[0]] = self._result(statement)
             case _:
@@ -216,9 +225,7 @@ class Pass:
 
     def _names(self, values: Sequence[ir.Value]) -> list[str | None]:
         """A variable for each that is no output."""
-        return [
-            None if x in self._survey.versions else self.out.names.fresh(x.name or "value") for x in values
-        ]
+        return [None if x in self._versions else self.out.names.fresh(x.name or "value") for x in values]
 
     def _assign(self, names: Sequence[str | None], values: Sequence[ir.Value]) -> list[Memory | None]:
         pairs = [(name, self._wide(value)) for name, value in zip(names, values, strict=True) if name]
@@ -291,19 +298,22 @@ class Pass:
     def _result(self, statement: ir.Statement) -> Tile | Memory | Corner:
         op, operands, (result,) = statement.op, statement.operands, statement.results
         if isinstance(op, ops.Update) and is_padding(statement, self._makers):
-            if not isinstance(memory := self._form(operands[1]), Memory):
-                raise InexpressibleError(_UNABLE[ops.Update])
-            return self._load(memory, operands[1], result, op.starts)
+            if isinstance(memory := self._form(operands[1]), Memory):
+                return self._load(memory, operands[1], result, op.starts)
+        elif isinstance(op, ops.Pick):
+            return self._picked(op.position, operands)
         if isinstance(op, ops.Broadcast) and is_zeros(result, self._makers):
             return Tile(arithmetic.literal(0, tensor(result).dtype, str(self._blocks(result))))
         if isinstance(op, ops.Slice | ops.Transpose | ops.Reshape) and not isinstance(op, ops.Tiled):
             if isinstance(form := self._form(operands[0]), Memory) and (view := view_of(form, statement)):
                 # A later store may change what an output holds here.
-                is_whole = view.version is not None and all(x.constant is not None for x in shape(result))
-                return self._load(view, result, result, (ZERO,) * len(shape(result))) if is_whole else view
+                is_due = (
+                    view.version and result not in self._padded and None not in map(most_of, shape(result))
+                )
+                return self._load(view, result, result, (ZERO,) * len(shape(result))) if is_due else view
             if isinstance(op, ops.Slice) and set(op.steps) == {ONE}:
-                return Corner(operands[0], op.starts)
-        if isinstance(op, ops.Transpose | ops.Reshape):
+                return Corner(operands[0], op)
+        if isinstance(op, ops.Transpose) or (isinstance(op, ops.Reshape) and _keeps_lanes(statement)):
             tile = self._tile(operands[0])
             return replace(
                 tile, name=self.out.let(result.name or "view", self._rearranged(tile.name, statement))
@@ -316,16 +326,23 @@ class Pass:
         hint = op.function if isinstance(op, ops.Map) else type(op).__name__.lower()
         return Tile(self.out.let(result.name or hint, self._text(statement)))
 
+    def _picked(self, position: Dim, items: Sequence[ir.Value]) -> Tile | Memory:
+        """Whole inputs are chosen by their pointers, and anything else as tiles."""
+        whole = Memory("", ZERO, strides_of(items[0]))
+        forms = map(self._form, items)
+        pointers = [x.pointer for x in forms if isinstance(x, Memory) and replace(x, pointer="") == whole]
+        name, *others = pointers if len(pointers) == len(items) else map(self._wide, items)
+        for n, other in enumerate(others, 1):
+            name = self.out.let("item", f"tl.where({self.out.size(position)} == {n}, {other}, {name})")
+        return replace(whole, pointer=name) if len(pointers) == len(items) else Tile(name)
+
     def _rearranged(self, name: str, statement: ir.Statement) -> str:
-        (source,), (result,) = statement.operands, statement.results
         if isinstance(op := statement.op, ops.Transpose):
-            real = real_axes(shape(source))
+            real = real_axes(shape(statement.operands[0]))
             return permuted(name, real, [axis for axis in op.permutation if axis in real])
         if kept_axes(statement) is not None:
             return name
-        if any(extent.constant != block_of(extent) for extent in (*shape(source), *shape(result))):
-            raise InexpressibleError("reshape a tile whose sizes are not powers of two")
-        return f"tl.reshape({name}, {self._blocks(result)})"
+        return f"tl.reshape({name}, {self._blocks(statement.results[0])})"
 
     def _text(self, statement: ir.Statement) -> str:
         operands, (result,) = statement.operands, statement.results
@@ -346,16 +363,19 @@ class Pass:
                 name = along(self._wide(operands[0]), own, real)
                 return name if own == real else f"tl.broadcast_to({name}, {blocks})"
             case ops.Reduce("argmax" | "argmin" as kind, (axis,)):
-                return self._position(kind == "argmax", operands[0], axis)
-            case ops.Reduce(kind, axes):
-                return arithmetic.apply(
-                    "cast", [self._reduced(kind, operands[0], axes)], widened(dtype), dtype
+                return folds.position(
+                    self.out, "max" if kind == "argmax" else "min", self._held(operands[0]), axis
                 )
-            case ops.Cumulate(axis) if axis in real:
+            case ops.Reduce(kind, axes):
+                total = folds.reduced(self.out, kind, self._held(operands[0]), axes)
+                return arithmetic.apply("cast", [total], widened(dtype), dtype)
+            case ops.Cumulate(axis) if axis not in real:
+                return self._wide(operands[0])
+            case ops.Cumulate(axis):
                 text = self.out.let("sums", f"tl.cumsum({self._wide(operands[0])}, {real.index(axis)})")
                 return arithmetic.apply("cast", [text], widened(dtype), dtype)
             case ops.Contract() as op:
-                total = self.out.let("product", self._product(op, operands, result))
+                total = self.out.let("product", self._product(op, operands, widened(dtype)))
                 return arithmetic.apply("cast", [total], widened(dtype), dtype)
             case ops.Gather(axes) if (
                 isinstance(table := self._form(operands[0]), Memory) and not table.version
@@ -371,79 +391,18 @@ class Pass:
                 return arithmetic.loaded(
                     f"tl.load({places}{f', mask={mask}, other=0' if mask else ''})", dtype
                 )
+            case op if isinstance(op, Move):
+                return moved(self.out, op, list(map(self._held, operands)), result)
             case op:
                 raise InexpressibleError(_UNABLE.get(type(op), "do this"))
 
-    def _masked(self, name: str, value: ir.Value, axes: Sequence[int], neutral: str) -> str:
-        """With `neutral` in the overhang of those axes."""
-        real, extents = real_axes(shape(value)), shape(value)
-        masks = [
-            f"({lanes_of(extents[axis], axis, real)} < {self.out.dim(extents[axis])})"
-            for axis in axes
-            if extents[axis].constant != block_of(extents[axis])
-        ]
-        return self.out.let("masked", f"tl.where({' & '.join(masks)}, {name}, {neutral})") if masks else name
-
-    def _reduced(self, kind: ops.Reduction, value: ir.Value, axes: Sequence[int]) -> str:
-        dtype, real, blocks = tensor(value).dtype, real_axes(shape(value)), self._blocks(value)
-        name = self._masked(
-            self._wide(value), value, axes, arithmetic.literal(arithmetic.neutral(kind, dtype), dtype)
-        )
-        for axis in (axis for axis in axes if axis in real):
-            name = self.out.let(kind, arithmetic.reduced(kind, name, widened(dtype), real.index(axis)))
-        kept = tuple(block for axis, block in zip(real, blocks, strict=True) if axis not in axes)
-        return self.out.let(kind, f"tl.reshape({name}, {kept})") if kept != blocks else name
-
-    def _position(self, of_greatest: bool, value: ir.Value, axis: int) -> str:
-        """The first best position, a NaN being best. The overhang can only tie, and comes last."""
-        dtype, extents, real = tensor(value).dtype, shape(value), real_axes(shape(value))
-        if axis not in real:
-            return arithmetic.literal(0, DType.I64, str(self._blocks(value)))
-        kind: ops.Reduction = "max" if of_greatest else "min"
-        neutral = arithmetic.literal(arithmetic.neutral(kind, dtype), dtype)
-        tile = self.out.let("tile", self._masked(self._wide(value), value, [axis], neutral))
-        best = self.out.let(kind, arithmetic.reduced(kind, tile, widened(dtype), real.index(axis)))
-        lanes, end = lanes_of(extents[axis], axis, real), block_of(extents[axis])
-        places = f"tl.where(({tile} == {best}) | ({tile} != {tile}), {lanes}, {end})"
-        return f"tl.min({places}, {real.index(axis)}).to(tl.int64)"
-
-    def _product(self, op: ops.Contract, operands: Sequence[ir.Value], result: ir.Value) -> str:
-        wide, tiles = widened(tensor(result).dtype), list(map(self._tile, operands))
+    def _product(self, op: ops.Contract, operands: Sequence[ir.Value], total: DType) -> str:
+        contraction, tiles = folds.Contraction(op, operands), list(map(self._tile, operands))
         narrow = tiles[0].narrow if tiles[0].narrow is tiles[1].narrow else None
-        extents = dict(zip((*op.left, *op.right), (*shape(operands[0]), *shape(operands[1])), strict=True))
-        left, right, kept = (
-            [x for x in each if extents[x] != ONE] for each in (op.left, op.right, op.result)
-        )
-        summed = [label for label in left if label not in kept]
-        is_dot = (len(left), len(right), len(kept), len(summed)) == (2, 2, 2, 1)
-        is_dot = is_dot and block_of(extents[summed[0]]) >= _LEAST_DEPTH.get(narrow or wide, _MOST_ELEMENTS)
-        names = []
-        for operand, tile, labels in zip(operands, tiles, (op.left, op.right), strict=True):
-            name = (
-                tile.name
-                if is_dot and narrow
-                else self.out.let("wide", f"widen({tile.name})")
-                if tile.narrow
-                else tile.name
-            )
-            axes = [axis for axis, label in enumerate(labels) if label in summed]
-            names.append(self._masked(name, operand, axes, f"tl.zeros_like({name})"))
-        if is_dot:
-            (row,), (column,) = ([label for label in side if label in kept] for side in (left, right))
-            self.staged_bytes += sum(prod(self._blocks(each)) for each in operands) * (narrow or wide).bytes
-            zeros = (
-                f"tl.zeros(({block_of(extents[row])}, {block_of(extents[column])}), {arithmetic.held(wide)})"
-            )
-            a, b = permuted(names[0], left, [row, *summed]), permuted(names[1], right, [*summed, column])
-            return permuted(f"dot({a}, {b}, {zeros})", [row, column], kept)
-        every = [*kept, *summed]
-        if prod(block_of(extents[label]) for label in every) > _MOST_ELEMENTS:
-            raise InexpressibleError(_TOO_LARGE)
-        factors = []
-        for name, own in zip(names, (left, right), strict=True):
-            ordered = [label for label in every if label in own]
-            factors.append(along(permuted(name, own, ordered), ordered, every))
-        text = " * ".join(factors)
-        for axis in range(len(every) - 1, len(kept) - 1, -1):
-            text = f"tl.sum({text}, {axis})"
-        return text
+        is_dot = contraction.is_dot(narrow or total)
+        names = [tile.name if is_dot and narrow else self._widened(tile) for tile in tiles]
+        factors = list(map(Held, names, operands))
+        if not is_dot:
+            return contraction.sum_of_terms(self.out, factors)
+        self.staged_bytes += sum(prod(blocks_of(each)) for each in operands) * (narrow or total).bytes
+        return contraction.dot(self.out, factors, total)

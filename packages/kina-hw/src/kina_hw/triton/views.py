@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from math import prod
 
 from kina_hw.kernels.forms import ONE, ZERO, kept_axes
@@ -13,6 +14,8 @@ from kina_smt import Dim, Maximum, Minimum
 from kina_syntax import Span
 from kina_types.core import ir, ops
 from kina_types.core.types import DType
+
+_MOST_ELEMENTS = 1 << 20  # Triton's limit.
 
 
 class InexpressibleError(Exception):
@@ -30,6 +33,14 @@ class Tile:
 
 
 @dataclass(frozen=True, slots=True)
+class Held:
+    """A tile, with the value whose shape it has."""
+
+    name: str
+    value: ir.Value
+
+
+@dataclass(frozen=True, slots=True)
 class Memory:
     """A view that is not loaded yet. Of an output, it has the version that it is a view of."""
 
@@ -41,18 +52,20 @@ class Memory:
 
 @dataclass(frozen=True, slots=True)
 class Corner:
-    """The part of a tile that a masked store keeps."""
+    """A slice of a tile, which a store can mask out without moving its elements."""
 
     tile: ir.Value
-    starts: tuple[Dim, ...]
+    cut: ops.Slice
 
 
 def most_of(extent: Dim) -> int | None:
     """What is added to a minimum goes inside it, which bounds a tile cut by hand: `min(i + T, N) - i`."""
-    for atom in extent.atoms:
-        if isinstance(atom, Minimum | Maximum) and atom not in (rest := extent - Dim.of_atom(atom)).atoms:
-            bounds = [most for side in (atom.left, atom.right) if (most := most_of(side + rest)) is not None]
-            if isinstance(atom, Minimum):
+    for atom, sign in product(extent.atoms, (1, -1)):
+        rest = extent - Dim.of_atom(atom) * sign
+        if isinstance(atom, Minimum | Maximum) and atom not in rest.atoms:
+            sides = (most_of(side * sign + rest) for side in (atom.left, atom.right))
+            bounds = [most for most in sides if most is not None]
+            if isinstance(atom, Minimum) == (sign == 1):
                 return min(bounds, default=None)
             return max(bounds) if len(bounds) == 2 else None
     return extent.constant
@@ -73,6 +86,15 @@ def block_of(extent: Dim) -> int:
     if (most := most_of(extent)) is None:
         raise InexpressibleError("hold a tile whose size has no constant bound")
     return 1 << max(most - 1, 0).bit_length()
+
+
+def check_size(elements: int) -> None:
+    if elements > _MOST_ELEMENTS:
+        raise InexpressibleError(f"hold a tile of more than {_MOST_ELEMENTS:,} elements")
+
+
+def blocks_of(value: ir.Value) -> tuple[int, ...]:
+    return tuple(block_of(extent) for extent in shape(value) if extent != ONE)
 
 
 def real_axes(extents: Sequence[Dim]) -> list[int]:

@@ -69,7 +69,11 @@ def load(scope: Scope, whole: Value, part: Selection) -> Value:
     if isinstance(element, Index) and not scope.evident(facts.at_least(element.bound, 1)):
         element = stored(element)
     found = shapes.rearranged(scope, ops.Slice(starts, part.steps), whole, counts)
-    zeros = make.repeated(scope, 0, element, part.region)
+    if isinstance(element, Index):  # A literal would be checked against the bound at run time.
+        zero = scope.emit(ops.Size(facts.ZERO), (), TensorType(element, ()))
+        zeros = scope.emit(ops.Broadcast(()), (zero,), TensorType(element, part.region))
+    else:
+        zeros = make.repeated(scope, 0, element, part.region)
     placed = ops.Update(offsets, (facts.ONE,) * len(offsets))
     return scope.emit(placed, (zeros, found), TensorType(element, part.region))
 
