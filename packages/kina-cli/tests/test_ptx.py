@@ -14,11 +14,13 @@ from cli_support import ROOT, python
 from kernel_support import EXAMPLE, LAUNCHED, OTHERS
 from triton_support import PROGRAMS, SEEDS
 
+from kina.cli import main
+
 _EMIT = """
 import contextlib, io, json, sys, triton
 from kina import gpu
 from kina.cli import main
-plain = triton.compiler.ASTSource
+plain, load, texts = triton.compiler.ASTSource, gpu.load, []
 
 def source(function, types, constants, aligned):
     if sizes == "ones":  # A launch makes a constant of each size that is 1.
@@ -27,14 +29,40 @@ def source(function, types, constants, aligned):
         constants = constants | {"INDEX": triton.language.int64}
     return plain(function, types | dict.fromkeys(constants, "constexpr"), constants, {} if sizes else aligned)
 
-triton.compiler.ASTSource = source
+triton.compiler.ASTSource, gpu.load = source, lambda text: texts.append(text) or load(text)
 for line in sys.stdin:
     gpu._LARGE, sizes, *words = json.loads(line)
     with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(out):
-        status = main(["emit", *words])
-    print(json.dumps([status, out.getvalue()]), flush=True)
+        status = main(["emit", "ptx", *words])
+    print(json.dumps([status, out.getvalue(), texts[-1:]]), flush=True)
 """
-FUNCTIONS = re.findall(r"^fn (?!transformer)(\w+)", PROGRAMS.read_text(), re.MULTILINE)
+# Triton's own launcher, as far as it goes without a GPU: it binds the arguments and options, and compiles.
+_LAUNCH = """
+import sys, triton
+from types import SimpleNamespace as Fake
+from kina_runtime.gpu.device import load
+gpu = triton.backends.compiler.GPUTarget("cuda", 80, 32)
+triton.runtime.driver.set_active(
+    Fake(get_current_device=int, get_current_stream=int, get_current_target=lambda: gpu)
+)
+
+def empty(element, count):
+    return Fake(count=count, dtype="float32", data_ptr=lambda: 4)
+
+def launch(kernel, grid, arguments, choices, rewritten):
+    compiled = kernel.warmup(*arguments, grid=grid(choices[-1]), debug=True, **choices[-1])
+    print(choices[-1]["INDEX"], "assertfail" in compiled.asm["ptx"])
+
+module = load(sys.stdin.read())
+for H, S, N, E in [(1, 1, 1, 1), (1 << 26, 3, 5, 7)]:
+    buffers = [empty("f32", H * rows * E) for rows in (S, N, N)]
+    module.run(Fake(empty=empty, launch=launch), {"H": H, "S": S, "N": N, "E": E}, buffers)
+"""
+_QUICK = {"TRITON_INTERPRET": "0", "DISABLE_PTXAS_OPT": "1", "TRITON_DISABLE_LINE_INFO": "1"}
+# The others have tests of their own here, or only kernels like these.
+FUNCTIONS = re.findall(
+    r"^fn (?!transformer|product|attend\[|shared)(\w+)", PROGRAMS.read_text(), re.MULTILINE
+)
 CHOICES = {"listed": ["E=3"], "attend_back": ["T=bf16"]}
 GPUS = ["sm_80", "sm_90"]
 each_gpu = pytest.mark.parametrize("target", GPUS)
@@ -47,20 +75,16 @@ def in_turn(cases):
 
 @pytest.fixture(scope="module")
 def ptx(tmp_path_factory):
-    environment = {"TRITON_CACHE_DIR": str(tmp_path_factory.mktemp("triton")), "TRITON_INTERPRET": "0"}
-    environment |= {"DISABLE_PTXAS_OPT": "1", "TRITON_DISABLE_LINE_INFO": "1"}
+    environment = {"TRITON_CACHE_DIR": str(tmp_path_factory.mktemp("triton")), **_QUICK}
     with python("-c", _EMIT, env=environment, stdin=subprocess.PIPE) as process:
-
-        def emit(size, sizes, *words):
-            print(json.dumps([size, sizes, *map(str, words)]), file=process.stdin, flush=True)
-            status, text = json.loads(process.stdout.readline())
-            assert status == 0, text
-            return text
 
         def compiled(target, *words, size=16, sizes=""):
             """Large tiles of f32 take seconds to compile."""
-            text, source = (emit(size, sizes, form, *words, "--target", target) for form in ("ptx", "triton"))
-            launched = set(re.findall(r"launch\(device, (\w+), \[", source))
+            request = [size, sizes, *map(str, words), "--target", target]
+            print(json.dumps(request), file=process.stdin, flush=True)
+            status, text, sources = json.loads(process.stdout.readline())
+            assert status == 0, text
+            launched = set(re.findall(r"launch\(device, (\w+), \[", sources[0]))
             assert set(re.findall(r"\.entry (\w+)", text)) == launched
             assert text.count(f".target {target}") >= len(launched)
             return text
@@ -119,16 +143,22 @@ def test_bf16_is_multiplied_on_tensor_cores(ptx, function, target, instruction):
         assert "cp.async" in kernel  # The loads are pipelined.
 
 
-@each_gpu
-@pytest.mark.parametrize("choice", ["T=f16", "T=f64"])
-def test_other_element_types_compile(ptx, choice, target):
-    ptx(target, PROGRAMS, "product", choice)
+@in_turn(["T=f64", "T=f16"])
+def test_other_element_types_compile(ptx, case, target):
+    ptx(target, PROGRAMS, "product", case)
 
 
 @pytest.mark.parametrize("sizes", ["ones", "wide"])
-@pytest.mark.parametrize("function", ["rearrange", "attend", "long"])
+@pytest.mark.parametrize("function", ["rearrange", "long"])
 def test_sizes_of_one_and_of_64_bits_compile(ptx, function, sizes):
     ptx("sm_80", PROGRAMS, function, sizes=sizes)
+
+
+def test_the_launcher_takes_sizes_of_one_and_of_64_bits_and_lets_integers_wrap(tmp_path, capsys):
+    assert main(["emit", "triton", str(PROGRAMS), "attend"]) == 0
+    process = python("-c", _LAUNCH, env={"TRITON_CACHE_DIR": str(tmp_path), **_QUICK}, stdin=subprocess.PIPE)
+    out, errors = process.communicate(capsys.readouterr().out)
+    assert out.splitlines() == ["int32 False", "int64 False"], errors
 
 
 def test_tiles_that_triton_rounds_beyond_shared_memory_are_refused(ptx):

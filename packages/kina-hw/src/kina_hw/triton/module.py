@@ -23,8 +23,8 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 SHARED_BYTES = {shared}
-# Each operation rounds by itself, and subnormal numbers are kept.
-OPTIONS = {{"enable_fp_fusion": False, "enable_reflect_ftz": False}}'''
+# Each operation rounds by itself, subnormal numbers are kept, and integers wrap.
+OPTIONS = {{"enable_fp_fusion": False, "enable_reflect_ftz": False, "sanitize_overflow": False}}'''
 
 
 @dataclass(frozen=True, slots=True)
