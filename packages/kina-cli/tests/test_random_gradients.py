@@ -12,7 +12,6 @@ import random_programs
 from cli_support import THROUGH_MLIR
 from derivative_oracle import check
 from derivative_oracle.generator import generate
-from random_programs.arithmetic import FLOATS
 
 import kina
 
@@ -38,25 +37,12 @@ def test_derivatives_through_mlir(seed, backend):
 
 def with_both_modes(program):
     """The program with a function `both`, for one derivative by jvp and by grad, if it has any."""
-    generics, parameters, facts = re.search(
-        r"fn main(.*?)\(\n(.*?)^\)(.*?)\{", program.source, re.S | re.M
-    ).groups()
-    floats = re.findall(r"(\w+): f(?:32|64)", parameters)
-    results = [name for name, element in program.results.items() if element in FLOATS]
-    if not floats or not results:
-        return None
-    point = f"({', '.join(floats)},)"
-    call = f"main({', '.join(program.runs[0].inputs)}, B = B, N = N, M = M, K = K)"
-    return f"""{program.source}
-fn both{generics}({parameters}){facts} {{
-  let f = fn(q) {{
-    let {point} = q
-    let ({", ".join(program.results)}) = {call}
-    {" + ".join(f"sum(sin(f64({name})))" for name in results)}
-  }}
-  let (d, g) = (cos(3.3 * {point} + 1), grad(f)({point}))
-  (jvp(f, {point}, d).1, {" + ".join(f"sum(f64(g.{i} * d.{i}))" for i in range(len(floats)))})
-}}"""
+
+    def body(floats):
+        products = " + ".join(f"sum(f64(g.{i} * d.{i}))" for i in range(len(floats)))
+        return f"let (d, g) = (cos(3.3 * point + 1), grad(loss)(point)); (jvp(loss, point, d).1, {products})"
+
+    return program.with_function("both", "sum(sin(f64({})))", body)
 
 
 def test_both_modes_agree_at_kinks_and_at_every_size():

@@ -5,13 +5,11 @@
 
 import math
 import os
-import re
 from dataclasses import replace
 from random import Random
 
 import pytest
 import random_programs
-from random_programs.arithmetic import FLOATS
 from random_programs.builder import DIMENSIONS
 from shard_support import assert_same, inputs
 
@@ -98,22 +96,7 @@ class Sharder:
 
 def gradient_of(program):
     """The source, with a function `slopes` that differentiates it by every float input, if it has any."""
-    generics, parameters, facts = re.search(
-        r"fn main(.*?)\(\n(.*?)^\)(.*?)\{", program.source, re.S | re.M
-    ).groups()
-    floats = re.findall(r"(\w+): f(?:32|64)", parameters)
-    results = [name for name, element in program.results.items() if element in FLOATS]
-    if not floats or not results:
-        return None
-    point = f"({', '.join(floats)},)"
-    return f"""{program.source}
-fn slopes{generics}({parameters}){facts} {{
-  grad(fn(q) {{
-    let {point} = q
-    let ({", ".join(program.results)}) = main({", ".join(program.runs[0].inputs)}, B = B, N = N, M = M, K = K)
-    {" + ".join(f"sum(f64({name}) ** 2)" for name in results)}
-  }})({point})
-}}"""
+    return program.with_function("slopes", "sum(f64({}) ** 2)", lambda _: "grad(loss)(point)")
 
 
 def compared(seed, source, name):

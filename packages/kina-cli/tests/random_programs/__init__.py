@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import computing, control, rearranging
-from .arithmetic import DTYPES, Data, mismatch
+from .arithmetic import DTYPES, FLOATS, Data, mismatch
 from .builder import DIMENSIONS, Builder
 
 MOVES = computing.MOVES + rearranging.MOVES + control.MOVES
@@ -44,6 +44,30 @@ class Program:
             changed = [name for name in inputs if inputs[name].tobytes() != run.inputs[name].tobytes()]
             found += [f"with {run.dimensions}, the input {name} was changed" for name in changed]
         return found
+
+    def with_function(self, name, term, body):
+        """The source and a function with `main`'s parameters, or None if no float goes in or comes out.
+
+        In `body(names)`, `point` is a tuple of the float inputs with those names, and `loss(point)` sums
+        `term`, a format, over the float results.
+        """
+        pattern = r"fn main(.*?)\(\n(.*?)^\)(.*?)\{"
+        generics, parameters, facts = re.search(pattern, self.source, re.S | re.M).groups()
+        floats = re.findall(r"(\w+): f(?:32|64)", parameters)
+        results = [result for result, element in self.results.items() if element in FLOATS]
+        if not floats or not results:
+            return None
+        arguments = [*self.runs[0].inputs, *(f"{each} = {each}" for each in DIMENSIONS)]
+        return f"""{self.source}
+fn {name}{generics}({parameters}){facts} {{
+  let point = ({", ".join(floats)},)
+  let loss = fn(q) {{
+    let ({", ".join(floats)},) = q
+    let ({", ".join(self.results)}) = main({", ".join(arguments)})
+    {" + ".join(map(term.format, results))}
+  }}
+  {body(floats)}
+}}"""
 
 
 def generate(seed):
