@@ -125,7 +125,7 @@ def test_long_sums_do_not_stall():
 
 def test_every_flat_operation_has_a_rule():
     elsewhere = {ops.Grouped, ops.Collective, *get_args(ops.Refinement)}
-    assert set(control.RULES) == set(get_args(ops.FlatOp)) - elsewhere
+    assert {*control.RULES, ops.Parallel} == set(get_args(ops.FlatOp)) - elsewhere
     assert {*elements.FUNCTIONS, "select", "cast"} == set(get_args(ops.Elementwise))
 
 

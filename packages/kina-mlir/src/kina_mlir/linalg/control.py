@@ -58,7 +58,9 @@ def _block(b: Builder, block: ir.Block, arguments: Sequence[Value]) -> list[Valu
     for statement in block.statements:
         b.span = statement.span
         operands = [b.values[operand] for operand in statement.operands]
-        found = RULES[type(statement.op)](b, statement.op, statement, operands)
+        # Each kind of `For`, such as a loop over the groups of a `route`, may run as a plain one.
+        rule = RULES[ops.For if isinstance(statement.op, ops.For) else type(statement.op)]
+        found = rule(b, statement.op, statement, operands)
         b.values.update(zip(statement.results, found, strict=False))
         b.bind(statement.binds, found[len(statement.results) :])
     b.span = outer
@@ -223,7 +225,6 @@ RULES: Mapping[type, Callable[[Builder, Any, ir.Statement, list[Value]], list[Va
     ops.Pick: _pick,
     ops.If: _if,
     ops.For: _for,
-    ops.Parallel: _for,
     ops.While: _while,
     ops.Call: _call,
 }
