@@ -14,14 +14,13 @@ _ENVIRONMENT = {
     "PYTHONNOUSERSITE": "1",
 }
 
-def pytest_files(deps = [], data = [], env = {}, tests = "tests/**/test_*.py", exclude = [], slow = []):
+def pytest_files(deps = [], data = [], env = {}, tests = "tests/**/test_*.py", exclude = []):
     """A test target for each tests/**/test_*.py, which sees the rest of tests/ and the root's documents."""
     support = native.glob(["tests/**"], exclude = LEFTOVERS)
     for file in native.glob([tests], exclude = exclude):
         py_test(
             name = file.removeprefix("tests/").removesuffix(".py"),
             size = "small",
-            timeout = "moderate" if file in slow else "short",
             srcs = ["//tools/rules:pytest_main.py"],
             main = "//tools/rules:pytest_main.py",
             args = ["%s/%s" % (native.package_name(), file)],
@@ -43,7 +42,7 @@ def wheel(distribution, srcs, extension = None):
         visibility = ["//visibility:public"],
     )
 
-def kina_package(name, deps, data = [], extras = {}, test_deps = [], slow_tests = [], wheel_srcs = [], extension = None):
+def kina_package(name, deps, data = [], extras = {}, test_deps = [], wheel_srcs = [], extension = None):
     """A package's library, wheel and tests.
 
     Args:
@@ -52,7 +51,6 @@ def kina_package(name, deps, data = [], extras = {}, test_deps = [], slow_tests 
       data: files that it needs besides those in src/.
       extras: the optional dependencies in its pyproject.toml; each extra becomes a target.
       test_deps: what its tests import besides the package, pytest, NumPy and ml_dtypes.
-      slow_tests: the test files that may take more than a minute on a busy machine.
       wheel_srcs: what its build hook reads outside this directory.
       extension: the extension module for its wheel.
     """
@@ -75,6 +73,5 @@ def kina_package(name, deps, data = [], extras = {}, test_deps = [], slow_tests 
     pytest_files(
         data = native.glob(["README.md"]),
         deps = [":" + target for target in [name] + extras.keys()] + ["@pypi//ml_dtypes", "@pypi//numpy"] + test_deps,
-        slow = slow_tests,
     )
     all_files()
