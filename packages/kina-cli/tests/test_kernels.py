@@ -61,6 +61,26 @@ def test_a_grid_that_the_host_must_run_is_warned_of(tmp_path, capsys, work, word
     assert capsys.readouterr().err == ""
 
 
+@pytest.mark.parametrize(
+    ("call", "warnings"),
+    [
+        ("grad(fn(x) { sum(twice(x) ** 2) })(x[0])", 1),
+        ("vmap(fn(x) { twice(x) })(x)", 1),
+        ("grad(fn(x) { sum(custom_vjp(fn(x) { twice(x) }, fn(x, y, d) { twice(d) })(x) ** 2) })(x[0])", 0),
+        ("var y = x; parallel i in 0..2 { y[i] = jvp(fn(x) { twice(x) }, x[i], x[0]).1 }; y", 0),
+    ],
+)
+def test_a_grid_that_a_transformation_puts_in_order_is_warned_of(tmp_path, capsys, call, warnings):
+    (file := tmp_path / "f.kina").write_text(
+        "kernel twice(x: f32[8]) -> f32[8] {\n var y = x\n parallel i in 0..8 { y[i] *= 2 }\n y\n}\n"
+        f"kernel main(x: f32[2, 8]) {{ {call} }}"
+    )
+    assert main(["check", str(file), "--target", "sm_80"]) == 0
+    assert (
+        re.findall(r"warning\[K6430\].*`vmap`.*\n.*f.kina:(\d)", capsys.readouterr().err) == ["3"] * warnings
+    )
+
+
 @pytest.mark.toolchain
 def test_a_built_library_calls_its_kernel(tmp_path):
     assert main(["build", str(EXAMPLE), "matmul", "-o", str(tmp_path / "m.so")]) == 0

@@ -57,6 +57,7 @@ def _faults(
     yield from (found := faults(flat, target))
     # A tile whose size is still open is no Triton tile yet.
     if target and target.is_gpu and not found and function.tile_sizes <= chosen.sizes.keys():
-        from kina_hw.triton.handwritten import with_grids
+        from kina_hw.triton.handwritten import lost_grids, with_grids
 
         yield from with_grids(flat)[1]
+        yield from lost_grids(module, flat)

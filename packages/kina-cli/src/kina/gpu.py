@@ -15,8 +15,10 @@ from kina.errors import CompileError, CompileWarning, fault
 from kina.pipeline import Job
 from kina_hw.triton import Signature as KernelSignature
 from kina_hw.triton import Source
+from kina_hw.triton.handwritten import lost_grids
 from kina_runtime.elements import Array, element_of
 from kina_runtime.gpu.device import load, triton_name
+from kina_syntax import Diagnostic
 from kina_types.core.types import DType
 from kina_types.interpreter.printing import line
 
@@ -51,10 +53,14 @@ def print_line(pieces: Sequence[str], arrays: Sequence[Array]) -> None:
     print(line(pieces, arrays, [DType(element_of(array.dtype)) for array in arrays]), end="", flush=True)
 
 
+def warnings_of(job: Job) -> list[Diagnostic]:
+    return [*job.after("triton").warnings, *lost_grids(job.program.module, job.after("fit").module)]
+
+
 def module_text(job: Job) -> str:
     """For a call."""
     source: Source = job.after("triton")
-    for diagnostic in source.warnings:
+    for diagnostic in warnings_of(job):
         warnings.warn(CompileWarning(diagnostic), stacklevel=1)
     return source.text
 

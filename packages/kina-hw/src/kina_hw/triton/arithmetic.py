@@ -27,6 +27,7 @@ _COMBINERS: dict[Reduction, Elementwise] = {
     "sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "or", "all": "and",
 }
 # fmt: on
+HALVES = (DType.F16, DType.BF16)
 _EXACT = frozenset(["maximum", "minimum", "select", "floor"])
 
 
@@ -49,6 +50,11 @@ def literal(value: Number, dtype: DType, shape: str = "()") -> str:
         return f"(tl.full({shape}, 0, {held(dtype)}) * -1.0)"  # Triton drops the sign of a literal zero.
     text = repr(number) if math.isfinite(number) else f'float("{number}")'
     return f"tl.full({shape}, {text}, {held(dtype)})"
+
+
+def load(places: str, mask: str) -> str:
+    """With zeros outside the mask, if there is one."""
+    return f"tl.load({places}, mask={mask}, other=0)" if mask else f"tl.load({places})"
 
 
 def loaded(text: str, dtype: DType) -> str:

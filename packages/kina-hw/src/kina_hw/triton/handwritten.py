@@ -16,10 +16,11 @@ from kina_hw.triton.tiles import Pass
 from kina_hw.triton.views import InexpressibleError
 from kina_hw.triton.writer import Tiling
 from kina_smt import Dim, maximum
-from kina_syntax import Diagnostic
+from kina_syntax import Diagnostic, Span
 from kina_types.core import ir, ops
 from kina_types.core.parallel import sequential
 from kina_types.core.tiles import has_kernels
+from kina_types.core.walk import nested
 
 if TYPE_CHECKING:
     from kina_hw.triton.host import Host
@@ -39,15 +40,31 @@ def with_grids(module: ir.Module) -> tuple[ir.Module, list[Diagnostic]]:
     return module, list({each.span: each for each in warnings}.values())
 
 
+def lost_grids(source: ir.Module, flat: ir.Module) -> list[Diagnostic]:
+    """A warning for each loop that is `parallel` in the source, until a transformation put it in order."""
+    grids = {x.span for f in source.functions for x in nested(f.body) if isinstance(x.op, ops.Parallel)}
+    loops = [x for f in flat.functions for x in nested(f.body) if isinstance(x.op, ops.For)]
+    launched = {y for x in loops if isinstance(x.op, ops.Parallel) for y in (x, *nested(x.op.body))}
+    cause = "`grad`, `jvp`, `vmap` or a mesh goes through this loop"
+    cure = "give the kernel a `custom_vjp` and a grid axis for the batch, and call it outside any mesh"
+    spans = dict.fromkeys(x.span for x in loops if x not in launched and x.span in grids)
+    return [_on_host(cause, cure, span) for span in spans]
+
+
+def _on_host(cause: str, cure: str, span: Span | None) -> Diagnostic:
+    title = f"{cause}, so the host runs this kernel's passes one after another"
+    help = f"that is correct and very slow; {cure}"
+    return Diagnostic("warning", "K6430", title, span or ir.NOWHERE, help=help)
+
+
 def _written(warnings: list[Diagnostic], loop: ops.For, makers: dict[ir.Value, ir.Statement]) -> ops.For:
     """A pass that does what no Triton program can is ordinary code, in a loop on the host."""
     loops = grid(loop)
     try:
         written = Pass(loops, makers)
     except InexpressibleError as error:
-        title = f"a pass on a GPU cannot {error}, so the host runs this kernel's passes one after another"
-        help = "that is correct and very slow; move this out of the `parallel` loop"
-        warnings.append(Diagnostic("warning", "K6430", title, error.span or ir.NOWHERE, help=help))
+        cause, cure = f"a pass on a GPU cannot {error}", "move this out of the `parallel` loop"
+        warnings.append(_on_host(cause, cure, error.span))
         return sequential(loop)
     call = ir.Statement(ops.Call("the kernel", ()), tuple(written.inputs), ())
     body = replace(loop.body, statements=(*written.tables, call), results=loop.body.parameters)

@@ -20,8 +20,6 @@ from kina_hw.triton.writer import UNIT, Axis, Frame, Tiling, Writer
 from kina_smt import Dim
 from kina_types.core.types import DType
 
-_HALVES = (DType.F16, DType.BF16)
-
 
 @dataclass(frozen=True, slots=True)
 class Product:
@@ -93,7 +91,7 @@ def _masked(left: Expr, rows: Nest, terms: Nest, visible: Visible | None) -> Loo
 def _source(node: Expr) -> Expr:
     """An operand before it was widened."""
     widens = isinstance(node, Apply) and node.function == "cast" and node.dtype is DType.F32
-    return node.children[0] if widens and node.children[0].dtype in _HALVES else node
+    return node.children[0] if widens and node.children[0].dtype in arithmetic.HALVES else node
 
 
 def _sources(factors: Sequence[Expr]) -> Sequence[Expr]:
@@ -151,7 +149,7 @@ def write(out: Writer, kernel: Kernel, softmax: Softmaxed | None, visible: Visib
         column, total = UNIT, _reduce(out, product, row, span)
     else:
         column = out.axis("column", product.columns, "tile_n * BLOCK_N", "BLOCK_N")
-        narrow = all(target.dtype in _HALVES for target in kernel.targets)
+        narrow = all(target.dtype in arithmetic.HALVES for target in kernel.targets)
         pieces = 1 if softmax and softmax.rounded else 2 if narrow else 3
         total = _multiply(out, product, row, column, span, pieces)
     Frame(out, (row, column), {product.fold: total}).store(kernel)
@@ -182,7 +180,7 @@ def _multiply(
         out.add('highest = tl.full((BLOCK_M, 1), float("-inf"), tl.float32)')
         out.add("mass = tl.zeros((BLOCK_M, 1), tl.float32)")
     # The pieces of f16 have little range, which is enough only for weights of at most 1.
-    splits = _HALVES if product.softmax else (DType.BF16,) if product.inner else ()
+    splits = arithmetic.HALVES if product.softmax else (DType.BF16,) if product.inner else ()
     split = left.dtype is DType.F32 and _source(right).dtype in splits
     total = accumulator(out, fold, "(BLOCK_M, BLOCK_N)")
     with out.sweep("term", fold.loops, "BLOCK_K", *span) as term:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import TYPE_CHECKING
 
+from kina_hw.kernels.forms import ONE
 from kina_hw.plan.steps import is_buffer, shape, tensor, works_in_place
 from kina_hw.triton.text import UnsupportedError, listed
 from kina_smt import Dim
@@ -16,8 +17,6 @@ from kina_types.core.types import DType, Index, TensorType
 
 if TYPE_CHECKING:
     from kina_hw.triton.host import Host
-
-_ONE = Dim.of(1)
 
 
 def perform(host: Host, statement: ir.Statement, operands: Sequence[ir.Value]) -> None:
@@ -41,7 +40,7 @@ def perform(host: Host, statement: ir.Statement, operands: Sequence[ir.Value]) -
             _positions(host, statement, operands[0])
         case ops.Sort(axis, descending):
             extents = shape(results[0])
-            sizes = prod(extents, start=_ONE), extents[axis], prod(extents[axis + 1 :], start=_ONE)
+            sizes = prod(extents, start=ONE), extents[axis], prod(extents[axis + 1 :], start=ONE)
             host.argsort(results[0], operands[0], *sizes, descending=descending)
         case ops.Collective():
             _collective(host, statement, op, operands)
@@ -71,7 +70,7 @@ def _shaped(host: Host, statement: ir.Statement, operands: Sequence[ir.Value]) -
 
 def _as_index(host: Host, statement: ir.Statement, indices: ir.Value) -> None:
     (result,) = statement.results
-    element, count = tensor(result).element, prod(shape(result), start=_ONE)
+    element, count = tensor(result).element, prod(shape(result), start=ONE)
     assert isinstance(element, Index)
     host.uses("find_outside", (DType.I64, DType.I64), "flat_tiles", count)
     name = host.buffers[result] = host.buffer(indices)

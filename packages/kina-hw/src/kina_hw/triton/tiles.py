@@ -42,7 +42,6 @@ from kina_types.core.parallel import Survey
 from kina_types.core.types import DType
 from kina_types.core.walk import nested
 
-_HALVES = (DType.BF16, DType.F16)
 _UNABLE: dict[type, str] = {
     ops.Require: "fail, as `require` may",
     ops.AsIndex: "fail, as `as_index` may",
@@ -165,9 +164,8 @@ class Pass:
     def _load(self, memory: Memory, part: ir.Value, tile: ir.Value, starts: Sequence[Dim]) -> Tile:
         if memory.version is not None:
             self._fence(self._output(memory.version))
-        (places, mask), dtype = self._places(memory, part, tile, starts), tensor(tile).dtype
-        text = f"tl.load({places}{f', mask={mask}, other=0' if mask else ''})"
-        is_narrow = dtype in (*_HALVES, DType.I8)
+        text, dtype = arithmetic.load(*self._places(memory, part, tile, starts)), tensor(tile).dtype
+        is_narrow = dtype in (*arithmetic.HALVES, DType.I8)
         name = self.out.let("tile", text if is_narrow else arithmetic.loaded(text, dtype))
         return Tile(name, dtype if is_narrow else None)
 
@@ -321,7 +319,7 @@ class Pass:
         dtype = tensor(result).dtype
         if widens(statement) and dtype in (DType.F32, DType.I32) and (tile := self._tile(operands[0])).narrow:
             return tile
-        if op == ops.Map("cast") and dtype in _HALVES and tensor(operands[0]).dtype is DType.F32:
+        if op == ops.Map("cast") and dtype in arithmetic.HALVES and tensor(operands[0]).dtype is DType.F32:
             return Tile(self.out.let("narrow", arithmetic.stored(self._wide(operands[0]), dtype)), dtype)
         hint = op.function if isinstance(op, ops.Map) else type(op).__name__.lower()
         return Tile(self.out.let(result.name or hint, self._text(statement)))
@@ -380,21 +378,21 @@ class Pass:
             case ops.Gather(axes) if (
                 isinstance(table := self._form(operands[0]), Memory) and not table.version
             ):
-                strides = dict(zip(axes, table.strides, strict=True))
-                followed = replace(
-                    table, strides=tuple(strides.get(n, ZERO) for n in range(len(shape(result))))
-                )
-                places, mask = self._places(followed, result, result, (ZERO,) * len(shape(result)))
-                looked_up = (stride for axis, stride in zip(axes, table.strides, strict=True) if axis is None)
-                for indices, stride in zip(operands[1:], looked_up, strict=True):
-                    places += f" + {self._wide(indices)} * {grouped(self.out.dim(stride))}"
-                return arithmetic.loaded(
-                    f"tl.load({places}{f', mask={mask}, other=0' if mask else ''})", dtype
-                )
+                return self._looked_up(table, axes, operands[1:], result)
             case op if isinstance(op, Move):
                 return moved(self.out, op, list(map(self._held, operands)), result)
             case op:
                 raise InexpressibleError(_UNABLE.get(type(op), "do this"))
+
+    def _looked_up(
+        self, table: Memory, axes: Sequence[int | None], indices: Sequence[ir.Value], result: ir.Value
+    ) -> str:
+        strides, rank = list(zip(axes, table.strides, strict=True)), len(shape(result))
+        followed = tuple(sum((stride for axis, stride in strides if axis == n), ZERO) for n in range(rank))
+        places, mask = self._places(replace(table, strides=followed), result, result, (ZERO,) * rank)
+        for each, stride in zip(indices, (stride for axis, stride in strides if axis is None), strict=True):
+            places += f" + {self._wide(each)} * {grouped(self.out.dim(stride))}"
+        return arithmetic.loaded(arithmetic.load(places, mask), tensor(result).dtype)
 
     def _product(self, op: ops.Contract, operands: Sequence[ir.Value], total: DType) -> str:
         contraction, tiles = folds.Contraction(op, operands), list(map(self._tile, operands))

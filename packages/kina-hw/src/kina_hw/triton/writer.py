@@ -154,8 +154,7 @@ class Frame:
 
     def load(self, read: Read) -> str:
         """As it lies in memory, with zeros outside."""
-        mask = self.inside(self.axes_of(read))
-        return f"tl.load({self._address(read)}{f', mask={mask}, other=0' if mask else ''})"
+        return arithmetic.load(self._address(read), self.inside(self.axes_of(read)))
 
     def _address(self, read: Read) -> str:
         offset = self.offset(read.position)

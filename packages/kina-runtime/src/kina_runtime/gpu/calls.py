@@ -21,8 +21,6 @@ from kina_runtime.gpu.device import Printer
 from kina_runtime.gpu.tuning import Store
 from kina_runtime.signature import Signature, Sparse, leaves, tensors
 
-_CUDA = 2  # DLPack's number for it.
-
 
 @dataclass(slots=True)
 class _Tensor:
@@ -59,7 +57,7 @@ _call: ContextVar[_Call] = ContextVar("call", default=_NONE)
 class Gpus:
     """The GPUs of this process."""
 
-    kind, dlpack_kind = "cuda", _CUDA
+    kind, dlpack_kind = "cuda", 2  # PyTorch's name for it, and DLPack's number.
 
     def __init__(self, printer: Printer, store: Store) -> None:
         self._printer, self._store = printer, store
