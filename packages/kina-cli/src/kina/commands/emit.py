@@ -52,7 +52,9 @@ def execute(options: argparse.Namespace) -> int:
             if options.form != "linalg":
                 job = planning.device_job(job, planning.plan(job, sizes))
         if options.form in ("triton", "ptx"):
-            print_diagnostics(job.after("triton").warnings)
+            from kina.gpu import warnings_of
+
+            print_diagnostics(warnings_of(job))
         match options.form:
             case "core":
                 job.admit()
