@@ -108,9 +108,18 @@ class Subject:
             )
             return jnp.sum(jnp.sin(value)), value
 
-        (gradient, value), (curvature, tangent) = jax.jvp(
-            jax.grad(loss, has_aux=True), [jax.device_put(self.point)], [jax.device_put(self.direction)]
-        )
+        def derivatives(point, direction):
+            return jax.jvp(jax.grad(loss, has_aux=True), [point], [direction])
+
+        arguments = jax.device_put((self.point, self.direction))
+        try:
+            # Compiling the whole is several times quicker than compiling each primitive as it is met.
+            with jax.disable_jit(False):
+                found = jax.jit(derivatives)(*arguments)
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+            # The body branches on its data, or finds a size in it.
+            found = derivatives(*arguments)
+        (gradient, value), (curvature, tangent) = found
         return value, tangent, gradient, curvature
 
 

@@ -17,7 +17,7 @@ from kina_syntax import ast
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_platforms", "cpu")
-# Each primitive is then compiled once for all the tests, and quickly.
+# Where a body cannot be compiled whole, each primitive is then compiled once for all the tests, and quickly.
 jax.config.update("jax_disable_jit", True)
 jax.config.update("jax_disable_most_optimizations", True)
 os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
