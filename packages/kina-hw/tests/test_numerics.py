@@ -1,9 +1,13 @@
 import itertools
+from typing import get_args
 
 import numpy as np
 import pytest
 from hw_support import DTYPES, compiled
 from scipy import special
+
+from kina_hw.numerics import arithmetic
+from kina_types.core.ops import Elementwise
 
 # The most that each may be off, in units in the last place. docs/performance.md states the same.
 FUNCTIONS = {
@@ -28,6 +32,10 @@ def awkward(dtype):
     values = [0.0, -0.0, 1.0, -1.0, 0.1, 2.5, -2.5, 3.0, 255.9, -129.0, 65519.0, 2.0**31, -(2.0**63), 1e-40]
     with np.errstate(over="ignore"):
         return np.array([*values, np.inf, -np.inf, np.nan]).astype(DTYPES[dtype])
+
+
+def test_every_elementwise_function_has_vector_code():
+    assert {*arithmetic.FUNCTIONS, "cast"} == set(get_args(Elementwise))
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f64"])

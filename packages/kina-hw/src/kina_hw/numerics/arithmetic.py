@@ -86,7 +86,7 @@ def _ordered(compare: Callable[[Term, Term], Term]) -> Callable[[Term, Term], Te
 
 
 # With each function, roughly how many instructions it takes.
-_FUNCTIONS: dict[Elementwise, tuple[Callable[..., Term], int]] = {
+FUNCTIONS: dict[Elementwise, tuple[Callable[..., Term], int]] = {
     "add": (operator.add, 1),
     "subtract": (operator.sub, 1),
     "multiply": (operator.mul, 1),
@@ -123,14 +123,14 @@ _FUNCTIONS: dict[Elementwise, tuple[Callable[..., Term], int]] = {
 
 
 def cost(function: Elementwise) -> int:
-    return 1 if function == "cast" else _FUNCTIONS[function][1]
+    return 1 if function == "cast" else FUNCTIONS[function][1]
 
 
 def apply(function: Elementwise, operands: Sequence[Term], source: DType, result: DType) -> Term:
     """`source` is the element type of the first operand."""
     if function == "cast":
         return elements.cast(operands[0], source, result)
-    return elements.narrow(_FUNCTIONS[function][0](*operands), result)
+    return elements.narrow(FUNCTIONS[function][0](*operands), result)
 
 
 def divide_by_scalar(x: Term, divisor: Term) -> Term:
