@@ -59,7 +59,7 @@ def test_another_target_is_proved():
 
 
 def test_a_mask_that_is_one_lane_too_long_is_caught(monkeypatch):
-    plant(monkeypatch, scope.Scope, "_masked", "width) < (span", "width) <= (span")
+    plant(monkeypatch, scope.Scope, "_masked", "span[1] - i))", "span[1] - i + 1))")
     fault = verdict(ADD).fault
     assert fault.size in (4 * fault.sizes["N"], 4 * fault.sizes["M"] * fault.sizes["N"])
     assert fault.stop == fault.size + 4

@@ -44,6 +44,18 @@ def test_transposed_operands_and_result(schedule):
         products.agrees(whole(k, m), whole(n, k, seed=1), whole(k, n, seed=2))
 
 
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_views_are_read_and_slices_written_where_they_lie(schedule):
+    source = """fn f[M, K, N](a: f32[2 * M, K + 3], b: f32[K, N], c: f32[M + 2, N + 5]) where M >= 1 {
+      var inner = c
+      inner[1 : M + 1, 2 : N + 2] = a[::2, 1 : K + 1] @ b
+      (inner, flip(a[:M, :K], 0) @ b, broadcast(a[:1, 3:], [2 * M, K]) @ b)
+    }"""
+    products = compiled(source, SCHEDULES[schedule])
+    for m, k, n in [(17, 0, 16), (17, 5, 16), (23, 400, 80), (19, 7, 65), (30, 200, 1040)]:
+        products.agrees(whole(2 * m, k + 3), whole(k, n), whole(m + 2, n + 5), M=m)
+
+
 @pytest.mark.parametrize("dtype", ["u8", "i32", "i64", "f16", "bf16", "f64"])
 def test_element_types(dtype):
     product = compiled(f"fn f[M, K, N](a: {dtype}[M, K], b: {dtype}[N, K]) {{ a @ transpose(b) }}")

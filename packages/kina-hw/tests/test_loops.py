@@ -96,3 +96,10 @@ def test_a_long_entry_that_is_left_unoptimised_still_computes_and_fails_rightly(
     long.agrees(whole(8))
     with pytest.raises(FailedError, match="K7110"):
         long(whole(9))
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64", "bf16", "u8", "bool"])
+def test_every_other_element_is_read_to_the_last_and_no_further(dtype):
+    halves = compiled(f"fn f[N](x: {dtype}[N]) {{ x[::2] }}")
+    for n in [*range(36), 127, 128, 129, 161]:
+        halves.agrees(whole(n, dtype=dtype))

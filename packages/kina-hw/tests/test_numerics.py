@@ -1,9 +1,10 @@
 import itertools
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
 import pytest
-from hw_support import DTYPES, compiled
+from hw_support import DTYPES, HOST, compiled
 from scipy import special
 
 from kina_hw.numerics import arithmetic
@@ -57,6 +58,15 @@ def test_error_in_ulps(name, dtype):
     assert errors.max() <= bound + (2 if exact.dtype.itemsize == x.itemsize else 0)
     np.testing.assert_array_equal(got[~ordinary], rounded[~ordinary])
     np.testing.assert_array_equal(np.signbit(got[ordinary]), np.signbit(rounded[ordinary]))
+
+
+def test_exp_gives_the_same_bits_with_and_without_an_instruction_to_scale():
+    source, random = "fn f[N](x: f32[N]) { exp(x) }", np.random.default_rng(0)
+    x = np.concatenate([random.uniform(-110, 95, 100_001).astype("f"), awkward("f32")])
+    plain = replace(HOST, features=tuple(name for name in HOST.features if name != "avx512f"))
+    assert ("scale" in str(compiled(source).program)) == (plain != HOST)
+    assert "scale" not in str(compiled(source, plain).program)
+    np.testing.assert_array_equal(compiled(source)(x), compiled(source, plain)(x))
 
 
 @pytest.mark.parametrize("dtype", NUMBERS)

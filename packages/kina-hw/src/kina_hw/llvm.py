@@ -222,6 +222,9 @@ class _Function:
         match primitive:
             case "neg":
                 return f"fneg {_typed(first)}"
+            case "scale":  # In every lane, with the current rounding.
+                given = map(_typed, (*operands, first))
+                return self._external(type_, ir.SCALE_INTRINSIC, *given, "i16 -1", "i32 4")
             case "select":
                 return f"select {_typed(*operands)}"
             case "convert":

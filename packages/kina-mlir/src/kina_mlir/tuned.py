@@ -265,6 +265,11 @@ class _Function:
         if primitive in _ARITHMETIC:
             return f"{_ARITHMETIC[primitive][first.scalar.is_float]} {names} : {_type(first)}"
         match primitive:
+            case "scale":  # In every lane, with the current rounding.
+                settings = ir.Immediate(-1, Type(Scalar.I16)), ir.Immediate(4, Type(Scalar.I32))
+                given = self._names((*operands, operands[0], *settings))
+                types = f"({type_}, {type_}, {type_}, i16, i32) -> {type_}"
+                return f'llvm.call_intrinsic "{ir.SCALE_INTRINSIC}"({given}) : {types}'
             case "select":
                 return f"arith.select {names} : {_type(first)}, {type_}"
             case "convert":

@@ -365,8 +365,8 @@ class _Run:
             case notes.Given(facts):
                 for fact in conjuncts(And(facts)):
                     self._assume(fact, frame)
-            case notes.Spans(term, size):
-                pointer, size = values.pointer(term.operand, frame), values.size(size, frame)
+            case notes.Spans(term, size, atoms):
+                pointer, size = values.pointer(term.operand, frame), values.size(size, frame, atoms)
                 if isinstance(pointer, Pointer) and pointer.block:
                     room = pointer.block.size - pointer.offset - size
                     if (room, pointer.offset) != (ZERO, ZERO):

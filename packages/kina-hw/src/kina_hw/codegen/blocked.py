@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from kina_hw.codegen import microkernel, tasks
 from kina_hw.codegen.lookahead import Lookahead, reads
-from kina_hw.codegen.microkernel import Blocking
+from kina_hw.codegen.microkernel import Blocking, Rows
 from kina_hw.codegen.products import Block, Contraction, Interval, Layout, Matrix, along_depth
 from kina_hw.codegen.scope import Scope
 from kina_hw.plan.expressions import Nest, Read, merge_loops
@@ -24,7 +24,7 @@ def _blocking(contraction: Contraction, target: Target) -> Blocking:
     preference = along_depth(contraction.left, depth, contraction.rows)
     by_rows = preference > 0 or (preference == 0 and not depth[1:])
     blocking = Blocking.choose(target, contraction.scalar, by_rows, contraction.is_product)
-    return replace(blocking, left_by_rows=False, in_place=True) if contraction.upright else blocking
+    return replace(blocking, left_by_rows=False, listed=True) if contraction.upright else blocking
 
 
 def scratch_bytes(contraction: Contraction, target: Target) -> int:
@@ -58,7 +58,7 @@ def emit(scope: Scope, call: Term, contraction: Contraction, scratch: Term) -> N
         regions = [scratch.offset(worker * sum(blocking.regions) + offset) for offset in starts]
         for region, size in zip(regions, blocking.regions, strict=True):
             builder.note(Spans(region, Dim.of(size)))
-        multiplier = (_InPlace if blocking.in_place else _Multiplier)(scope, contraction, regions, depth)
+        multiplier = (_Listed if blocking.listed else _Multiplier)(scope, contraction, regions, depth)
         with builder.range(start, stop) as block:
             # Tasks go out in order, so threads that keep pace with each other take turns.
             likely = (block + 1 < stop).select(block + 1, start + (stop - start) * threads)
@@ -85,7 +85,7 @@ def _block_shape(
     tall = rows // down > columns // across
     down, across = refined(down, batch * across, tall), refined(across, batch * down, ~tall)
     height = rows.ceil_div(down).round_up(blocking.tile_rows)
-    return height.at_least(1), columns.ceil_div(across).round_up(blocking.tile_columns).at_least(1)
+    return height.at_least(1), columns.ceil_div(across).round_up(blocking.lanes).at_least(1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,19 +126,43 @@ class _Multiplier:
         self._pack_right(current)
         with self.builder.range(*current.rows, height) as top:
             strip, last = current.strip(top, height), current.depth[1].equals(self.depth)
-            self._pack_left(strip)
+            left = self._left(strip)
             ahead = self._look_ahead(current, strip, following, last)
             # Sums that are finished at once can all use the first rows, which stay in the cache.
             row = (last & current.depth[0].equals(0)).select(0, top - current.rows[0])
             sums = self.sums.offset(row * (blocking.sums_stride * blocking.size))
-            self._multiply(strip, sums, ahead)
-            with self.builder.when(last):
-                block = strip.rows, strip.columns
-                self.contraction.finish(self._within(strip), block, sums, blocking.sums_stride)
+            if result := self._result(strip):
+                direct = last & ((strip.columns[1] - strip.columns[0]) % blocking.lanes).equals(0)
+                with self.builder.when(direct):
+                    self._multiply(strip, left, sums, ahead, result)
+            with self.builder.when(~direct) if result else nullcontext():
+                self._multiply(strip, left, sums, ahead)
+                with self.builder.when(last):
+                    block = strip.rows, strip.columns
+                    self.contraction.finish(self._within(strip), block, sums, blocking.sums_stride)
 
-    def _multiply(self, strip: _Round, sums: Term, ahead: Lookahead) -> None:
-        sizes = [stop - start for start, stop in (strip.rows, strip.columns, strip.depth)]
-        operands = self.left, self.right, sums
+    def _result(self, strip: _Round) -> Rows | None:
+        """Where the tiles can store their last sums themselves, if there is no epilogue."""
+        contraction, kernel = self.contraction, self.contraction.kernel
+        if kernel.values != (contraction.fold,):
+            return None
+        result = Matrix.of(kernel.targets[0], contraction.rows, contraction.columns)
+        found = result.in_memory(self._within(strip), (strip.rows, strip.columns))
+        return found and Rows(*found)
+
+    def _multiply(
+        self, strip: _Round, left: Rows, sums: Term, ahead: Lookahead, result: Rows | None = None
+    ) -> None:
+        rows, columns, depth = (stop - start for start, stop in (strip.rows, strip.columns, strip.depth))
+        # Columns are packed up to a whole vector, so only whole vectors are computed.
+        sizes = (
+            rows,
+            (columns if result else columns + self.blocking.lanes - 1)
+            // self.blocking.lanes
+            * self.blocking.lanes,
+            depth,
+        )
+        operands = left, self.right, sums, result or Rows(sums, self.builder.index(self.blocking.sums_stride))
         microkernel.multiply(
             self.blocking, self.contraction.step, operands, [*sizes, strip.depth[0] > 0], ahead
         )
@@ -173,9 +197,13 @@ class _Multiplier:
     def _right_block(self, part: _Round) -> Block:
         return (part.depth, part.columns) if self.contraction.right_by_rows else (part.columns, part.depth)
 
-    def _pack_left(self, strip: _Round) -> None:
-        stride = max(self.blocking.left_strides)
-        self.source.copy(self._within(strip), self._left_block(strip), self.left, Layout(stride))
+    def _left(self, strip: _Round) -> Rows:
+        """A strip of the left operand, copied unless its rows can be read where they lie."""
+        scope, block, stride = self._within(strip), self._left_block(strip), self.blocking.left_stride
+        if self.blocking.left_by_rows and (found := self.source.in_memory(scope, block)):
+            return Rows(*found)
+        self.source.copy(scope, block, self.left, Layout(stride))
+        return Rows(self.left, self.builder.index(stride))
 
     def _pack_right(self, part: _Round) -> None:
         builder, blocking, matrix = self.builder, self.blocking, self.contraction.right
@@ -202,7 +230,7 @@ class _Multiplier:
                         self.right.store(vector, blocking.panels.place(top - depth[0] + row, column))
 
 
-class _InPlace(_Multiplier):
+class _Listed(_Multiplier):
     """Multiplies windows where they lie, and transposes the sums for the epilogue."""
 
     def emit(self, current: _Round, following: _Round) -> None:
@@ -220,7 +248,7 @@ class _InPlace(_Multiplier):
                 self.left.store(scope.inputs[read.slot].offset(inside.dim(corner) * blocking.size), n)
             self._note_right(ahead, current, strip, following)
             sums = self.sums.offset((top - current.rows[0]) * (blocking.sums_stride * blocking.size))
-            self._multiply(strip, sums, ahead)
+            self._multiply(strip, Rows(self.left, builder.index(0)), sums, ahead)
         first, stop = current.columns
         with (
             builder.when(current.depth[1].equals(self.depth)),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from kina_hw.codegen import costs, tasks
+from kina_hw.codegen import costs, lookahead, tasks
 from kina_hw.codegen.scope import Scope
 from kina_hw.numerics import elements
 from kina_hw.numerics.reductions import Monoid
@@ -36,6 +36,20 @@ class _Nest:
         # An output that the kernel does not read can serve as scratch memory.
         spare = self.vectorised and not kernel.reads(self.target.slot)
         self.kept = self._worth_keeping(kernel.loops[-1]) if spare else None
+        self.busiest = self._busiest_pass() if self.vectorised and kernel.loops[1:] else None
+
+    def _busiest_pass(self) -> Expr | None:
+        """Of several passes over a row, the one with most work to do while the next row arrives."""
+        last, (value, *_) = self.kernel.loops[-1], self.kernel.values
+        passes = {x: costs.iteration_cost([x.body], last) for x in self.folds if x.loops == (last,)}
+        if not passes:
+            return None
+        saved = costs.iteration_cost([self.kept], last) if self.kept else 0
+        own: dict[Expr, int] = {value: costs.iteration_cost(self.roots, last) - saved}
+        return max((own | passes).items(), key=lambda item: item[1])[0]
+
+    def _fetch_next_row(self, scope: Scope) -> None:
+        lookahead.fetch(scope, self.kernel.expressions, self.kernel.loops[-2], 1)
 
     def _vectorises(self, last: Loop) -> bool:
         if self.kernel.scan:
@@ -69,6 +83,8 @@ class _Nest:
         loops, shared = self.kernel.loops, self._shared_loops()
         if self.kept:
             scope = replace(scope, on_computed=(self.kept, self._store))
+        if isinstance(self.busiest, Fold):
+            scope = replace(scope, on_step=(self.busiest, self._fetch_next_row))
         if not loops:
             for fold in self.folds:
                 scope.known[fold] = _fold_in_pieces(scope, call, fold)
@@ -101,6 +117,8 @@ class _Nest:
 
     def _write(self, scope: Scope) -> None:
         kernel = self.kernel
+        if self.busiest is kernel.values[0]:
+            self._fetch_next_row(scope)
         if self.kept:
             scope.known[self.kept] = scope.load(self.target)
         if kernel.scan:

@@ -6,8 +6,9 @@ Every contraction shares them.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from kina_hw.codegen.lookahead import LINE, LIST_BYTES, Cursor, Lookahead
 from kina_hw.codegen.products import Layout, transposed
@@ -17,14 +18,28 @@ from kina_hw.targets import Target
 from kina_hw.tile import ir
 from kina_hw.tile.builder import Variable
 from kina_hw.tile.ir import Role, Scalar
+from kina_hw.tile.notes import Counts, Spans
 from kina_hw.tile.term import Term, Value
+from kina_smt import Atom, Dim
+from kina_smt import Variable as Name
 
 # Loads a tile's elements of the left operand, one for each row, at the sum of two places along the depth.
 _Factors: TypeAlias = Callable[[Term, int], Iterator[Term]]
 
 _UNROLL = 4
-# At this depth a strip and a panel share the L1 cache.
-_DEPTH_BYTES = 768
+
+
+class Rows(NamedTuple):
+    """A matrix in memory, whose rows are `stride` elements apart."""
+
+    start: Term
+    stride: Term
+
+    def note_size(self, rows: Term, columns: Term, element_bytes: int) -> None:
+        """Lets the bounds prover place the matrix in its tensor once, and then each tile in the matrix."""
+        atoms: dict[Atom, Term] = {Name("rows"): rows, Name("columns"): columns, Name("stride"): self.stride}
+        count = (Dim.var("rows") - 1) * Dim.var("stride") + Dim.var("columns")
+        rows.builder.note(Spans(self.start, count * element_bytes, atoms))
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,9 +47,9 @@ class Blocking:
     """The tile sizes of a contraction, in elements, and the layout of a worker's scratch memory.
 
     A task multiplies `rows` of the left operand by `columns` of the right one, `depth` at a time. The right
-    block is packed into panels one register tile wide, and stays in the L2 cache. The left operand is copied
-    a `strip` of rows at a time, in whichever of the two orders reads its source along memory; or, `in_place`,
-    it is only listed, as the address of each row and then the offset of each step of the depth. Sums collect
+    block is packed into panels one register tile wide, and stays in the L2 cache. The left operand is taken
+    a `strip` of rows at a time, in whichever of the two orders reads its source along memory. Windows are
+    `listed` instead, as the address of each row and then the offset of each step of the depth. Sums collect
     in a row-major block.
     """
 
@@ -46,7 +61,7 @@ class Blocking:
     columns: int
     rows: int
     left_by_rows: bool
-    in_place: bool = False
+    listed: bool = False
 
     @staticmethod
     def choose(target: Target, scalar: Scalar, left_by_rows: bool, product: bool) -> Blocking:
@@ -55,9 +70,9 @@ class Blocking:
         # left.
         tile_vectors = (target.vector_registers - 1) // (tile_rows + 1)
         tile_rows -= not product  # Anything but a multiply-add needs registers of its own.
-        depth = _DEPTH_BYTES // size
-        columns = target.cache_bytes * 3 // 8 // _DEPTH_BYTES  # The next block is arriving beside this one.
-        lanes = target.vector_bits // scalar.bits
+        depth_bytes = target.l1_bytes * 3 // 128  # A strip then stays in the L1 cache as the panels pass.
+        columns = target.cache_bytes * 3 // 8 // depth_bytes  # The next block is arriving beside this one.
+        lanes, depth = target.vector_bits // scalar.bits, depth_bytes // size
         return Blocking(scalar, lanes, tile_rows, tile_vectors, depth, columns, 88 * tile_rows, left_by_rows)
 
     @property
@@ -81,9 +96,9 @@ class Blocking:
         return self.padded((self.depth + self.lanes) * self.tile_columns)
 
     @property
-    def left_strides(self) -> tuple[int, int]:
-        """From row to row, and along the depth."""
-        return (self.padded(self.depth), 1) if self.left_by_rows else (1, self.strip + self.lanes)
+    def left_stride(self) -> int:
+        """Of a copied strip: from row to row, or else along the depth."""
+        return self.padded(self.depth) if self.left_by_rows else self.strip + self.lanes
 
     @property
     def sums_stride(self) -> int:
@@ -105,70 +120,88 @@ class Blocking:
 
 
 def multiply(
-    blocking: Blocking, step: Fold, operands: Sequence[Term], sizes: Sequence[Term], ahead: Lookahead
+    blocking: Blocking,
+    step: Fold,
+    operands: tuple[Rows, Term, Term, Rows],
+    sizes: Sequence[Term],
+    ahead: Lookahead,
 ) -> None:
-    """Multiplies a strip by the right block, into the sums.
+    """Multiplies a strip by the right block. The other operands are the sums so far, and the new sums.
 
-    The sizes are the rows, columns and depth, then whether to add to the sums rather than replace them.
+    The sizes are the rows, the columns in whole vectors and the depth, then whether any sums exist.
     """
     builder = ahead.builder
 
     def body(parameters: list[Term]) -> None:
-        left, right, sums, rows, columns, depth, accumulate, addresses = parameters
-        # Columns are packed up to a whole vector, so only whole vectors are computed.
-        vectors_end = columns.round_up(blocking.lanes)
-        across, down = vectors_end // blocking.tile_columns, rows // blocking.tile_rows
-        tiles_end = across * blocking.tile_columns
+        left, right, sums, out = Rows(*parameters[:2]), *parameters[2:4], Rows(*parameters[4:6])
+        rows, columns, depth, accumulate, addresses = parameters[6:]
+        out.note_size(rows, columns, blocking.size)
+        if blocking.left_by_rows:
+            left.note_size(rows, depth, blocking.size)
+        across, down = columns // blocking.tile_columns, rows // blocking.tile_rows
         cursor = Cursor(addresses, across * down * (depth // _UNROLL))
-        for vectors, first, last in ((blocking.tile_vectors, 0, tiles_end), (1, tiles_end, vectors_end)):
-            with builder.range(first, last, vectors * blocking.lanes, [cursor.place]) as column:
+        for vectors, first in ((blocking.tile_vectors, 0), (1, across * blocking.tile_columns)):
+            width = vectors * blocking.lanes
+            with _whole_steps(first, columns, width, [cursor.place]) as column:
                 panel = right.offset(blocking.panels.place(0, column) * blocking.size)
                 start = builder.index(0)
                 for height in (blocking.tile_rows, 4, 2, 1):
-                    stop = start + (rows - start) // height * height
-                    with builder.range(start, stop, height, [cursor.place]) as row:
+                    with _whole_steps(start, rows, height, [cursor.place]) as row:
                         own_sums = sums.offset((row * blocking.sums_stride + column) * blocking.size)
-                        own = _factors(blocking, left, row, height), panel, own_sums
+                        own_out = out._replace(
+                            start=out.start.offset((row * out.stride + column) * blocking.size)
+                        )
+                        own = _factors(blocking, left, row, height), panel, own_sums, own_out
                         _tile(blocking, step, (height, vectors), own, depth, accumulate, cursor)
-                    start = stop
+                    start += (rows - start) // height * height
 
-    arguments = [*operands, *sizes, ahead.addresses]
+    left, right, sums, out = operands
+    arguments = [*left, right, sums, *out, *sizes, ahead.addresses]
     builder.call_shared((blocking, step), "multiply", Role.HELPER, arguments, body)
 
 
-def _factors(blocking: Blocking, left: Term, top: Term, height: int) -> _Factors:
-    scalar, size, (down, along) = blocking.scalar, blocking.size, blocking.left_strides
-    rows = [left.load(Scalar.POINTER, top + row) for row in range(height * blocking.in_place)]
+@contextmanager
+def _whole_steps(start: Value, extent: Term, step: int, carry: Sequence[Variable]) -> Iterator[Term]:
+    with extent.builder.range(start, extent - (step - 1), step, carry) as index:
+        extent.builder.note(Counts(index, Dim.var("extent"), {Name("extent"): extent}, step))
+        yield index
 
-    def packed(k: Term, n: int) -> Iterator[Term]:
-        corner = left.offset(top * (down * size)).offset(k * (along * size))
-        return (corner.load(scalar, row * down + n * along) for row in range(height))
 
-    def listed(k: Term, n: int) -> Iterator[Term]:
-        offset = left.load(Scalar.I64, k + (blocking.strip + n))
-        if n % 2 == 0:  # Later tiles go on along the same lines of memory.
-            left.builder.emit(ir.Prefetch(), [rows[-1].offset(2 * LINE).offset(offset * size)])
+def _factors(blocking: Blocking, left: Rows, top: Term, height: int) -> _Factors:
+    scalar, size, start = blocking.scalar, blocking.size, left.start
+    if blocking.listed:
+        rows = [start.load(Scalar.POINTER, top + row) for row in range(height)]
+    elif blocking.left_by_rows:
+        rows = [start.offset((top + row) * left.stride * size) for row in range(height)]
+    else:
+        rows = [start.offset(top * size).offset(row * size) for row in range(height)]
+
+    def factors(k: Term, n: int) -> Iterator[Term]:
+        if blocking.listed:
+            offset = start.load(Scalar.I64, k + (blocking.strip + n))
+        else:
+            offset = (k + n) * (1 if blocking.left_by_rows else blocking.left_stride)
         return (row.load(scalar, offset) for row in rows)
 
-    return listed if blocking.in_place else packed
+    return factors
 
 
 def _tile(
     blocking: Blocking,
     step: Fold,
     shape: tuple[int, int],
-    operands: tuple[_Factors, Term, Term],
+    operands: tuple[_Factors, Term, Term, Rows],
     depth: Term,
     accumulate: Term,
     cursor: Cursor,
 ) -> None:
     builder, scalar, lanes = depth.builder, blocking.scalar, blocking.lanes
-    (height, vectors), (factors, right, sums) = shape, operands
+    (height, vectors), (factors, right, sums, out) = shape, operands
     places = [row * blocking.sums_stride + v * lanes for row in range(height) for v in range(vectors)]
     tile = [Variable(builder.constant(0, scalar, lanes)) for _ in places]
 
-    def steps(start: Value, stop: Term, count: int) -> None:
-        with builder.range(start, stop, count, [*tile, cursor.place]) as k:
+    def steps(start: Value, count: int) -> None:
+        with _whole_steps(start, depth, count, [*tile, cursor.place]) as k:
             if count == _UNROLL:
                 cursor.step()
             rights = right.offset(k * (blocking.tile_columns * blocking.size))
@@ -183,18 +216,20 @@ def _tile(
                         )
 
     if shape == (blocking.tile_rows, blocking.tile_vectors):
-        for place in places:
-            if place * blocking.size % LINE == 0:
-                builder.emit(ir.Prefetch(), [sums.offset(place * blocking.size)])
-        steps(0, depth & -_UNROLL, _UNROLL)
-        steps(depth & -_UNROLL, depth, 1)
+        with builder.when(accumulate):
+            for place in places:
+                if place * blocking.size % LINE == 0:
+                    builder.emit(ir.Prefetch(), [sums.offset(place * blocking.size)])
+        steps(0, _UNROLL)
+        steps(depth & -_UNROLL, 1)
     else:
-        steps(0, depth, 1)
+        steps(0, 1)
     with builder.when(accumulate, tile):
         for total, place in zip(tile, places, strict=True):
             total.value += sums.load(scalar, place, lanes)
-    for total, place in zip(tile, places, strict=True):
-        sums.store(total.value, place)
+    for n, total in enumerate(tile):
+        row, vector = divmod(n, vectors)
+        out.start.offset(out.stride * row * blocking.size).store(total.value, vector * lanes)
 
 
 def transpose_sums(blocking: Blocking, sums: Term, staging: Term, rows: Term) -> None:

@@ -71,6 +71,18 @@ class Matrix:
         (outer, inner), (value,) = merge_loops([outer, inner], [value])
         return Matrix(value, outer, inner)
 
+    def in_memory(self, scope: Scope, block: Block) -> tuple[Term, Term] | None:
+        """A block's corner and the stride of its rows, if vectors can be loaded from it as they are."""
+        read, (outer, *above), (inner, *beside) = self.value, self.outer, self.inner
+        if not isinstance(read, Read) or above or beside or read.position.lookups:
+            return None
+        stride = read.position.stride(outer.name)
+        plain = read.dtype.bytes * 8 == elements.register(read.dtype).bits
+        forwards = stride is not None and all(factor > 0 for _, factor in stride.terms)
+        if not (plain and forwards) or stride is None or read.position.stride(inner.name) != Dim.of(1):
+            return None
+        return scope.inside({outer: block[0][0], inner: block[1][0]}).pointer(read), scope.dim(stride)
+
     def copy(self, outside: Scope, block: Block, to: Term, layout: Layout) -> None:
         """Stores whole vectors: the zeros after the end of a run land in padding, or under the next run."""
 

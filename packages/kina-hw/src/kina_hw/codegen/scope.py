@@ -30,11 +30,20 @@ _SUM_BLOCK = 64
 
 @dataclass(frozen=True, slots=True)
 class Lanes:
-    """The loop that advances `count` iterations at once; under a mask, only some of them exist."""
+    """The loop that advances `count` iterations at once; under a mask, only the first `left` exist."""
 
     loop: str
     count: int
-    mask: Term | None = None
+    left: Term | None = None
+
+    @property
+    def mask(self) -> Term | None:
+        return None if self.left is None else _first(self.left, self.count)
+
+
+def _first(number: Term, lanes: int) -> Term:
+    """A mask of the first lanes."""
+    return number.builder.lane_numbers(Scalar.I32, lanes) < number.convert(Scalar.I32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +67,7 @@ class Scope:
     open: frozenset[str] = frozenset()
     lanes: Lanes | None = None
     on_computed: tuple[Expr, Callable[[Scope, Term], None]] | None = None
+    on_step: tuple[Fold, Callable[[Scope], None]] | None = None
 
     # Values.
 
@@ -150,20 +160,29 @@ class Scope:
             self.lanes.mask,
         )
 
+    def pointer(self, read: Read) -> Term:
+        """To the element of the first lane."""
+        return self.inputs[read.slot].offset(self._position(read.position, 1) * read.dtype.bytes)
+
     def load(self, source: Read) -> Term:
         buffer, position, lanes = self.inputs[source.slot], source.position, self.lanes
-        stride = position.stride(lanes.loop) if lanes and lanes.mask is None else None
-        if lanes is None or stride is None or stride.constant not in (-1, 2):
+        stride = position.stride(lanes.loop) if lanes else None
+        if (
+            lanes is None
+            or stride is None
+            or stride.constant not in ((-1, 2) if lanes.left is None else (2,))
+        ):
             return elements.load(buffer, source.dtype, *self._access(position))
-        # Two loads that end exactly at the first and last lanes, and a shuffle, are much faster than a
-        # gather.
-        count, step = lanes.count, stride.offset
-        lowest = self._position(position, 1) + min(step * (count - 1), 0)
-        low = elements.load(buffer, source.dtype, lowest, count)
-        if step < 0:
-            return low.shuffle(range(count)[::-1])
-        high = elements.load(buffer, source.dtype, lowest + (count - 1), count)
-        return low.shuffle([2 * lane + (2 * lane >= count) for lane in range(count)], high)
+        # Loads that end exactly at the first and last lanes, and a shuffle, are much faster than a gather.
+        count, first = lanes.count, self._position(position, 1)
+        if stride.constant == -1:
+            return elements.load(buffer, source.dtype, first - (count - 1), count).shuffle(range(count)[::-1])
+
+        def half(start: int) -> Term:
+            mask = None if lanes.left is None else _first(lanes.left * 2 - (start + 1), count)
+            return elements.load(buffer, source.dtype, first + start, count, mask)
+
+        return half(0).shuffle([2 * lane + (2 * lane >= count) for lane in range(count)], half(count - 1))
 
     def store(self, target: Read, value: Term) -> None:
         index, width, mask = self._access(target.position)
@@ -271,8 +290,7 @@ class Scope:
         carry: Sequence[Variable] = (),
     ) -> None:
         with self.builder.range(*span, width, carry) as i:
-            mask = self.builder.lane_numbers(Scalar.I32, width) < (span[1] - i).convert(Scalar.I32)
-            body(self.inside({loop: i}, Lanes(loop.name, width, mask)), i)
+            body(self.inside({loop: i}, Lanes(loop.name, width, span[1] - i)), i)
 
     # Folds.
 
@@ -298,6 +316,8 @@ class Scope:
 
             def step(inner: Scope, i: Term) -> None:
                 lanes = inner.lanes if own_lanes else None
+                if lanes and self.on_step and self.on_step[0] is fold:
+                    self.on_step[1](inner)
                 if lanes and monoid.has_position:
                     i += self.builder.lane_numbers(Scalar.I64, lanes.count)
                 following = inner.accumulate(fold, current(state), i if monoid.has_position else None)

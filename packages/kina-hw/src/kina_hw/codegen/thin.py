@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from itertools import accumulate
 
-from kina_hw.codegen import tasks
+from kina_hw.codegen import lookahead, tasks
 from kina_hw.codegen.lookahead import LINE
 from kina_hw.codegen.products import Block, Contraction, Interval, Layout, Matrix
 from kina_hw.codegen.scope import Scope
 from kina_hw.codegen.sharing import Part, call_part
 from kina_hw.numerics import elements
 from kina_hw.numerics.reductions import Monoid
+from kina_hw.targets import Target
 from kina_hw.tile.builder import Variable
 from kina_hw.tile.notes import Spans
 from kina_hw.tile.term import Term
@@ -27,7 +28,10 @@ _DEPTH, _DEPTH_IN_LANES = 1024, 4096
 _SUMS = 4096
 _LEFT_STRIDE, _SUMS_STRIDE = _DEPTH_IN_LANES + 2 * LINE // 4, _SUMS + 2 * LINE // 4
 _REGIONS = (_MOST_ROWS * _LEFT_STRIDE, _MOST_ROWS * _SUMS_STRIDE, _MOST_ROWS * _SUMS_STRIDE)
-_STREAMS = 4
+# Rows of the right operand that are added to the sums at once, and vectors of a column that are summed apart.
+_STREAMS, _CHAINS = 6, 4
+# How far ahead a column is fetched. The CPU does so itself only within a page.
+_AHEAD_BYTES = 4096
 _LEAST_PART = 192
 
 
@@ -43,12 +47,17 @@ def scratch_bytes(contraction: Contraction) -> int:
     return sum(_REGIONS) * contraction.scalar.bits // 8
 
 
+def _vectors_at_once(target: Target) -> int:
+    """Each takes a register for every stream and one for its sums."""
+    return target.vector_registers // (_STREAMS + 1)
+
+
 def emit(scope: Scope, call: Term, contraction: Contraction, scratch: Term) -> None:
     builder, size = scope.builder, contraction.scalar.bits // 8
     batch, rows, columns, depth = contraction.sizes(scope)
     work = batch * columns * (depth + 4) * (rows // 4 + 2)
     threads = tasks.threads_for(call, work)
-    multiple = 2 * builder.lanes(contraction.scalar)
+    multiple = _vectors_at_once(builder.target) * builder.lanes(contraction.scalar)
     widest = builder.index(_SUMS) // rows.at_least(1) // multiple * multiple
     # Threads that shared out the columns of short rows would each fetch the other's half too, so for one row
     # of the result they share out the depth. The parts depend only on the sizes, and so do the bits.
@@ -160,23 +169,24 @@ class _Streamer:
                     )
                 sums.store(total, place)
 
-        self.scope.vectors(self.inner, self.columns, self.lanes, 2, body)
+        self.scope.vectors(self.inner, self.columns, self.lanes, _vectors_at_once(self.builder.target), body)
 
     def _dot_columns(self, depth: Interval, sums: Term) -> None:
-        """Columns far apart go together, so that each is a long stream which the CPU fetches ahead."""
-        builder, (first, stop) = self.builder, self.columns
-        share = (stop - first).ceil_div(_STREAMS)
-        with builder.range(first, first + share) as column, builder.range(0, self.rows) as row:
-            columns = [(column + share * n).at_most(stop - 1) for n in range(_STREAMS)]
-            totals = [Variable(self.zero) for _ in columns]
+        builder, (first, stop), monoid = self.builder, self.columns, Monoid("sum", self.value.dtype)
+        size = min((read.dtype.bytes for read in lookahead.reads([self.value])), default=1)
+        later = builder.index(_AHEAD_BYTES // size).ceil_div((depth[1] - depth[0]).at_least(1))
+        with builder.range(first, stop) as column, builder.range(0, self.rows) as row:
+            whole, tail = Variable(self.zero.like(0).splat(self.lanes * _CHAINS)), Variable(self.zero)
 
             def body(scope: Scope, k: Term) -> None:
+                assert scope.lanes
+                lookahead.fetch(scope, [self.value], self.outer, later)
                 # Lanes past the depth are zero on both sides.
-                factor = self.left.load(self.scalar, row * _LEFT_STRIDE - depth[0] + k, self.lanes)
-                for total, own in zip(totals, columns, strict=True):
-                    total.value = factor.fma(self._right(scope, own, k), total.value)
+                factor = self.left.load(self.scalar, row * _LEFT_STRIDE - depth[0] + k, scope.lanes.count)
+                total = whole if scope.lanes.mask is None else tail
+                total.value = factor.fma(scope.vector(self.value), total.value)
 
-            self.scope.vectors(self.inner, depth, self.lanes, 1, body, totals)
-            for total, own in zip(totals, columns, strict=True):
-                (dot,) = Monoid("sum", self.value.dtype).halve((total.value,), 1)
-                sums.store(dot, row * _SUMS_STRIDE + (own - first))
+            inside = self.scope.inside({self.outer: column})
+            inside.vectors(self.inner, depth, self.lanes, _CHAINS, body, [whole, tail])
+            (dot,) = monoid.halve((monoid.halve((whole.value,), self.lanes)[0] + tail.value,), 1)
+            sums.store(dot, row * _SUMS_STRIDE + (column - first))

@@ -78,24 +78,37 @@ def _with_sign_of(magnitude: Term, x: Term) -> Term:
     return (magnitude.bitcast(integer) | (x.bitcast(integer) & (1 << (integer.bits - 1)))).bitcast(x.scalar)
 
 
-def _reduced(x: Term, shift: Value = 0.0) -> tuple[Term, Term]:
-    """A power of two p and a small e with `exp(x) == p * (1 + e) / 2 ** shift`."""
+def _split(x: Term, shift: Value = 0.0) -> tuple[Term, Term, Term]:
+    """A whole n, `n + shift` as `_power_of_two` takes it, and a small e with `exp(x) == (1 + e) * 2 ** n`."""
     form = _FORMATS[x.scalar]
     rounder = x.like(shift) + form.rounder
     rounded = x.fma(1 / math.log(2), rounder)
     n = rounded - rounder
     r = n.fma(-form.ln2[1], n.fma(-form.ln2[0], x))
     series = _polynomial(r, [1 / math.factorial(k) for k in range(2, form.exp_terms + 1)])
-    return _power_of_two(rounded), (r * r).fma(series, r)
+    return n, rounded, (r * r).fma(series, r)
+
+
+def _reduced(x: Term, shift: Value = 0.0) -> tuple[Term, Term]:
+    """A power of two p and a small e with `exp(x) == p * (1 + e) / 2 ** shift`."""
+    _, rounded, e = _split(x, shift)
+    return _power_of_two(rounded), e
 
 
 def exp(x: Term) -> Term:
-    form = _FORMATS[x.scalar]
+    form, lanes = _FORMATS[x.scalar], ir.SCALE_TYPE.lanes
+    scales = ir.SCALE_FEATURE in x.builder.target.features and x.scalar is ir.SCALE_TYPE.scalar
+    if scales and x.lanes > lanes:
+        low, high = (exp(x.shuffle(range(n, n + x.lanes // 2))) for n in (0, x.lanes // 2))
+        return low.shuffle(range(x.lanes), high)
     # Working out an underflow is very slow on some CPUs, and masked softmax asks for it all the time.
     vanishes = x < -(form.bias + form.fraction_bits) * math.log(2)
+    bounded = vanishes.select(0.0, x.at_most((form.bias + 1.25) * math.log(2)))
+    if scales and x.lanes == lanes:
+        n, _, e = _split(bounded)
+        return vanishes.select(0.0, (e + 1.0).apply("scale", n))
     # One power of two reaches neither the subnormals nor infinity, so a second factor finishes the job.
     negative = x.bitcast(form.integer) < 0
-    bounded = vanishes.select(0.0, x.at_most((form.bias + 1.25) * math.log(2)))
     power, e = _reduced(bounded, negative.select(x.like(64.0), -1.0))
     return vanishes.select(0.0, e.fma(power, power) * negative.select(x.like(2.0**-64), 2.0))
 

@@ -68,11 +68,15 @@ Operand: TypeAlias = Register | Immediate
 # fmt: off
 Primitive: TypeAlias = Literal[
     "add", "sub", "mul", "div", "rem", "and", "or", "xor", "shl", "shr", "neg", "abs", "sqrt", "floor", "fma",
-    "eq", "ne", "lt", "le", "gt", "ge", "select",
+    "scale", "eq", "ne", "lt", "le", "gt", "ge", "select",
     "convert", "extend_unsigned", "bitcast", "splat", "vector",
     "add_overflows", "mul_overflows", "offset", "address",
 ]
 # fmt: on
+
+# `scale` is this instruction, so only a target with the feature has it, and only for this type.
+SCALE_FEATURE, SCALE_INTRINSIC = "avx512f", "llvm.x86.avx512.mask.scalef.ps.512"
+SCALE_TYPE = Type(Scalar.F32, 16)
 
 
 class CallField(Enum):

@@ -33,10 +33,11 @@ class Given:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Spans:
-    """The pointer has this many bytes, and is used for no others."""
+    """The pointer has this many bytes, and is used for no others. In a kernel, `atoms` has their values."""
 
     pointer: Term
     bytes: Dim
+    atoms: Mapping[Atom, Term] | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)

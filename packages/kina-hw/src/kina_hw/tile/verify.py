@@ -126,6 +126,8 @@ def _computes(primitive: ir.Primitive, given: list[Type], result: Type) -> bool:
             return given == [Type(result.scalar)] * result.lanes
         case "offset":
             return given == [POINTER, INDEX] and result == POINTER
+        case "scale":
+            return [*given, result] == [ir.SCALE_TYPE] * 3
         case "address":
             return given == [POINTER] and result == INDEX
         case _:
