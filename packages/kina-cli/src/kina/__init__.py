@@ -3,6 +3,7 @@
 Each name is imported on first use, so that `kina --help` and `kina check` do not wait for NumPy.
 """
 
+from contextlib import nullcontext
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -46,7 +47,12 @@ if not TYPE_CHECKING:  # A type checker would take every misspelt name for one o
             return import_module("kina.torch")
         if name not in _HOMES:
             raise AttributeError(f"module 'kina' has no attribute {name!r}")
-        globals()[name] = getattr(import_module(_HOMES[name]), name)
+        home = _HOMES[name]
+        # Importing the compiler makes many objects and no garbage.
+        with (
+            import_module("kina_syntax.collector").uncollected() if home == "kina.loading" else nullcontext()
+        ):
+            globals()[name] = getattr(import_module(home), name)
         return globals()[name]
 
     def __dir__():

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Iterator
 from functools import cache
-from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 from kina.pipeline import Job
@@ -91,8 +92,18 @@ def _compiler() -> str:
     """A digest of the compiler's own code. A version number would miss an edit in a checkout."""
     digest = hashlib.sha256()
     for package in _PACKAGES:
-        root = Path(import_module(package).__path__[0])
-        for path in sorted(root.rglob("*")):
-            if path.suffix in (".py", ".lark", ".mlir"):
-                digest.update(f"{package}/{path.relative_to(root)}\0".encode() + path.read_bytes() + b"\0")
+        spec = find_spec(package)  # Importing it would take longer than all of this.
+        assert spec
+        assert spec.origin
+        root = str(Path(spec.origin).parent)
+        for name in sorted(_sources(root)):
+            digest.update(f"{package}{name.removeprefix(root)}\0".encode() + Path(name).read_bytes() + b"\0")
     return digest.hexdigest()
+
+
+def _sources(directory: str) -> Iterator[str]:
+    for entry in os.scandir(directory):
+        if entry.name.endswith((".py", ".lark", ".mlir")):
+            yield entry.path
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _sources(entry.path)

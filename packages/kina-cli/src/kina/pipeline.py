@@ -14,6 +14,7 @@ from kina.program import Program
 from kina_hw import jit
 from kina_mlir.toolchain import ToolchainError
 from kina_syntax import Diagnostic
+from kina_syntax.collector import uncollected
 from kina_types.core.annotations import has_refinements
 from kina_types.core.capabilities import mentions
 from kina_types.core.ir import Module
@@ -80,7 +81,7 @@ class Job:
         if self.device and step.name in ("stage", "structure"):
             return self.device
         try:
-            with progress.doing(f"{self.name}: {step.doing}"):
+            with progress.doing(f"{self.name}: {step.doing}"), uncollected():
                 return step.run(self, given)
         except CompileError:
             raise
