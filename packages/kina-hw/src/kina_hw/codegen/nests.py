@@ -74,6 +74,16 @@ def _steers(index: Local, body: Iterable[Node]) -> bool:
     return False
 
 
+def _gathers(fold: nests.Fold) -> bool:
+    """Whether what each step reads depends on something else that it reads."""
+
+    def own_reads(root: Expr) -> list[nests.Read]:
+        reads = (x for x in nests.nodes([root]) if isinstance(x, nests.Read))
+        return [x for x in reads if _mentions([x], fold.index)]
+
+    return any(read.index and own_reads(read.index) for read in own_reads(fold.body))
+
+
 def _at_most(stop: Expr, limit: int) -> int:
     """The less of a limit and of a constant bound on the end of a loop."""
     bounds = stop.operands if isinstance(stop, nests.Compute) and stop.function == "minimum" else (stop,)
@@ -261,20 +271,28 @@ class _Scope:
             mask = scope.lanes.mask if scope.lanes and own_lanes else None
             total.value = new if mask is None else mask.select(new, total.value)
 
-        short = _at_most(fold.stop, _LEAST_VECTOR) < _LEAST_VECTOR
-        if (
-            self.lanes
-            or short
-            or any(isinstance(x, nests.Fold | nests.Search) for x in nests.nodes([fold.body]))
-        ):
-            count = self.lanes.count if self.lanes and _mentions([fold.body], self.lanes.index) else 1
-            total = Variable(*monoid.identity(self.builder, count))
+        def one_by_one(start: Term) -> Term:
             with self.builder.range(start, stop, carry=[total]) as index:
                 inside = self._inside(fold.index, index)
                 inside._look_ahead(fold.index, [fold.body])
                 add(inside, own_lanes=False)
             return total.value
+
+        short = _at_most(fold.stop, _LEAST_VECTOR) < _LEAST_VECTOR
+        nested = any(isinstance(x, nests.Fold | nests.Search) for x in nests.nodes([fold.body]))
+        if self.lanes or short or nested:
+            count = self.lanes.count if self.lanes and _mentions([fold.body], self.lanes.index) else 1
+            total = Variable(*monoid.identity(self.builder, count))
+            return one_by_one(start)
         width = self._width(fold.dtype)
+        if _gathers(fold):
+            # A gather takes as long for one lane as for all, so only long rows use vectors.
+            total, rest = Variable(*monoid.identity(self.builder, 1)), Variable(start)
+            with self.builder.when(stop - start >= 2 * width, [total, rest]):
+                (total.value,) = monoid.identity(self.builder, width)
+                rest.value = self._whole(fold.index, start, stop, width, [total], add)
+                (total.value,) = monoid.halve((total.value,), 1)
+            return one_by_one(rest.value)
         dense = isinstance(fold.start, nests.Immediate)
         total = Variable(*monoid.identity(self.builder, width * _UNROLL if dense else width))
         if dense:
