@@ -37,7 +37,7 @@ def emit(scope: Scope, call: Term, contraction: Contraction, scratch: Term) -> N
     # A product does several times as much in an instruction as other kernels do.
     work = batch * rows * columns * (depth // 4 + 2)
     threads = tasks.threads_for(call, work)
-    height, width = _block_shape(blocking, threads, batch, rows, columns)
+    height, width = _block_shape(blocking, threads, batch, rows, columns, depth)
     row_blocks, column_blocks = rows.ceil_div(height), columns.ceil_div(width)
     count = batch * row_blocks * column_blocks
     # With no depth at all there is still one round, which writes the zeros.
@@ -70,10 +70,14 @@ def emit(scope: Scope, call: Term, contraction: Contraction, scratch: Term) -> N
 
 
 def _block_shape(
-    blocking: Blocking, threads: Term, batch: Term, rows: Term, columns: Term
+    blocking: Blocking, threads: Term, batch: Term, rows: Term, columns: Term, depth: Term
 ) -> tuple[Term, Term]:
     """The rows and columns of a block: even shares, and enough of them to keep the threads equally busy."""
     down, across = rows.ceil_div(blocking.rows).at_least(1), columns.ceil_div(blocking.columns).at_least(1)
+    # With few rows most of the right operand comes from memory, and narrower blocks leave it room to arrive.
+    across = ((rows * 2 < blocking.rows) & (depth > blocking.depth)).select(
+        columns.ceil_div(blocking.columns // 2).at_least(1), across
+    )
     blocks = batch * down * across
     uneven = (blocks % threads).differs(0) & (blocks < threads * 16)
 
