@@ -1,6 +1,7 @@
 """Measures the memory's bandwidth, and the share of it at which decoding reads the weights."""
 
 from functools import partial
+from statistics import median
 
 import numpy as np
 
@@ -55,11 +56,11 @@ def measure(case: Case, run: Run) -> list[Figure]:
 
 
 def _bandwidth(framework: str, function: str, run: Run) -> float:
-    """In GB/s, from the best round."""
+    """In GB/s, from the median round, as the time for a token is."""
     case = Case("bandwidth", function, partial(inputs.ones, _ROWS, _COLUMNS), 0)
     with run.workers.start(framework, case) as worker:
         _, result = comparison.first_call(run.workers, worker)
         if results.error(result, {"": np.ones(_ROWS, np.float32)}) != 0:
             raise WorkerError(f"{function} gave a wrong result in {framework}")
-        seconds: float = min(worker.ask("time", run.seconds / 2) for _ in range(min(run.rounds, _ROUNDS)))
+        seconds: float = median(worker.ask("time", run.seconds / 2) for _ in range(min(run.rounds, _ROUNDS)))
     return 4 * _ROWS * _COLUMNS / seconds / 1e9

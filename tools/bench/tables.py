@@ -3,13 +3,14 @@
 import argparse
 from collections.abc import Iterator, Sequence
 
-from . import attention_memory, editing, reports, sharding, startup, verifying
+from . import attention_memory, editing, reports, scaling, sharding, startup, verifying
 from .cases import DECODING, GRADIENTS, KERNELS, MODELS, PEERS, ROUTING, SPARSE, SUITE, TRIVIAL_CALL, Case
 from .figures import Figure, show
 from .reports import Report
 
 _TITLES = {"kina": "Kina", "numpy": "NumPy", "torch": "PyTorch", "jax": "JAX", "onnxruntime": "ONNX Runtime"}
 _SMALL = [case.name for case in (*SUITE, TRIVIAL_CALL)]
+_COMPILER = (startup.COMMAND_NAME, startup.CHECK_NAME, editing.NAME, startup.NAME, scaling.NAME)
 
 
 def markdown(report: Report) -> str:
@@ -22,7 +23,7 @@ def markdown(report: Report) -> str:
             _others(report, [each.name for each in DECODING]),
         ],
         "Attention's memory": [_others(report, [attention_memory.NAME])],
-        "From source to a first result": [_others(report, [startup.CHECK_NAME, editing.NAME, startup.NAME])],
+        "The compiler": [_others(report, _COMPILER)],
         "Gradients": [_times(report, GRADIENTS), _others(report, [case.name for case in GRADIENTS])],
         "Sparsity": [_times(report, SPARSE), _others(report, [case.name for case in SPARSE])],
         "Routing": [_times(report, ROUTING), _others(report, [case.name for case in ROUTING])],

@@ -1,5 +1,6 @@
 """The cases in eager PyTorch, with its fused operators and with autograd only where it is needed."""
 
+import warnings
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -34,7 +35,8 @@ def _tensors(value: Any) -> Any:
         return {key: _tensors(value.pop(key)) for key in list(value)}
     if hasattr(value, "indptr"):
         arrays = map(torch.tensor, (value.indptr, value.indices, value.data))
-        return torch.sparse_csr_tensor(*arrays, value.shape, check_invariants=False)
+        with warnings.catch_warnings(action="ignore"):  # That its sparse tensors are in beta.
+            return torch.sparse_csr_tensor(*arrays, value.shape, check_invariants=False)
     tensor = torch.tensor(value)
     return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
 

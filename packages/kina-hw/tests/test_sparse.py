@@ -87,6 +87,15 @@ def test_mttkrp_and_its_gradients_make_no_large_intermediate(seed):
     assert max(both.compiled.allocations) < 5 * 20 * 200 * 8
 
 
+@pytest.mark.parametrize("format_", ["csr", "coo"])
+def test_batches_of_short_rows_beside_long_ones(format_):
+    both = Both(f"fn f[M, N](a: f64[M, N], x: f64[N]) {{ sparse(a, {format_}) @ x }}")
+    a = holes(400, 128, density=0.05)
+    # The first batch fills its buffer exactly, and the second has one entry too many.
+    a[:256], a[:32], a[128:160], a[255, 7] = 0, normal(32, 128), normal(32, 128, seed=1), 1
+    both.agree(a, normal(128, dtype="f64"), interpreted=False)
+
+
 def test_many_tasks_give_the_same_bits_on_any_number_of_threads():
     both = Both(
         """fn f[N, D](x: f32[N, N], h: f32[N, D]) where D >= 1 {

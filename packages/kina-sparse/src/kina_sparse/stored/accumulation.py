@@ -17,6 +17,7 @@ from kina_sparse.stored.patterns import (
     Sparse,
     at_entries,
     opened,
+    shared,
     threaded,
     with_dense_top,
 )
@@ -32,6 +33,8 @@ _COLUMNS = 32
 # Where it has no columns, each task has a result of its own, given this many entries for each element.
 _ENTRIES_PER_COPY = 4
 _MOST_COPIES = 16
+# Short rows go in batches of this many, if their terms fit a buffer that stays in the L1 cache.
+_BATCH_ROWS, _BATCH_TERMS = 128, 4096
 
 
 def accumulate(emitter: Emitter, known: Knowledge, contraction: Contraction) -> Value:
@@ -152,12 +155,46 @@ class _Accumulator:
     def _gather(self, outer: Sequence[Loop]) -> Value:
         """Dense levels reach each element of the result once, so registers sum it and write it once."""
         value, place = self._element(term(0))
-        for loop in reversed([loop for loop in self.loops if loop not in outer]):
-            value = Fold(value.dtype, self.contraction.kind, loop.index, loop.start, loop.stop, value)
         result = self.nest.result(value.dtype, *(self.shape or [Dim.of(1)]))
-        with self._opened(outer, self.free):
-            self.nest.write(result, place, value)
+        if self._has_batches(outer, value):
+            self._in_batches(result, place, value)
+        else:
+            with self._opened(outer, self.free):
+                self.nest.write(result, place, self._folded([x for x in self.loops if x not in outer], value))
         return self.nest.finish()[0]
+
+    def _folded(self, loops: Sequence[Loop], value: Expr) -> Expr:
+        for loop in reversed(loops):
+            value = Fold(value.dtype, self.contraction.kind, loop.index, loop.start, loop.stop, value)
+        return value
+
+    def _has_batches(self, outer: Sequence[Loop], value: Expr) -> bool:
+        """Whether it sums rows of entries, whose terms look something up and do not depend on the row."""
+        kinds = [level.kind for level in self.pattern.levels if level.kind != "singleton"]
+        rows = kinds == ["dense", "compressed"] and list(outer) == self.loops[:1] and not self.free
+        own = all(node is not self.loops[0].index for node in nests.nodes([value]))
+        return rows and own and bool(self.contraction.factors)
+
+    def _in_batches(self, result: Buffer, place: Expr, value: Expr) -> None:
+        """A loop of lookups ends after each short row, where no CPU predicts it. One over many rows does not,
+        and a masked vector then adds up each row's terms.
+        """
+        nest, (top, entries), pos = self.nest, self.loops, self.pattern.arrays[1][0]
+        terms = nest.scratch(value.dtype, Dim.of(_BATCH_TERMS))
+        with shared(nest, top, 2) as own:
+            count = divide(add(subtract(own.stop, own.start), _BATCH_ROWS - 1), _BATCH_ROWS)
+            with nest.range(0, count) as batch:
+                start = nest.let("top", add(own.start, multiply(batch, _BATCH_ROWS)))
+                stop = nest.let("bottom", compute("minimum", add(start, _BATCH_ROWS), own.stop))
+                first, last = (nest.let("entry", nest.index(pos, row)) for row in (start, stop))
+                slot, rows = add(subtract(0, first), entries.index), [replace(top, start=start, stop=stop)]
+                with nest.when(compute("less_equal", subtract(last, first), _BATCH_TERMS)):
+                    with opened(nest, [replace(entries, start=first, stop=last)]):
+                        nest.write(terms, slot, value)
+                    with opened(nest, rows):
+                        nest.write(result, place, self._folded([entries], nest.read(terms, slot)))
+                with nest.when(compute("less", _BATCH_TERMS, subtract(last, first))), opened(nest, rows):
+                    nest.write(result, place, self._folded([entries], value))
 
     def _started(self, *shape: Dim) -> Buffer:
         dtype = wide(self.contraction.sparse.dtype)

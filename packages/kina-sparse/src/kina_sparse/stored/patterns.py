@@ -271,9 +271,15 @@ def opened(nest: Nest, loops: Sequence[Loop], last: nests.Schedule = "serial") -
 def threaded(
     nest: Nest, loops: Sequence[Loop], cost: Term | Parts, last: nests.Schedule = "serial"
 ) -> Iterator[None]:
-    """Opens loops that begin at the root, with the first cut into stretches of equally many entries."""
-    first, pattern = loops[0], loops[0].cursor.pattern
-    depth = len(first.cursor.keys)
+    """Opens loops that begin at the root, with the first shared among tasks."""
+    with shared(nest, loops[0], cost) as first, opened(nest, [first, *loops[1:]], last):
+        yield
+
+
+@contextmanager
+def shared(nest: Nest, first: Loop, cost: Term | Parts) -> Iterator[Loop]:
+    """Gives each task's stretch of a loop at the root. The stretches have equally many entries."""
+    pattern, depth = first.cursor.pattern, len(first.cursor.keys)
 
     def work_before(top: Expr) -> Expr:
         position = top
@@ -284,11 +290,8 @@ def threaded(
                 position = nest.index(arrays[0], position)
         return add(position, top)
 
-    with (
-        nest.balanced(nest.size(pattern.positions(depth)), work_before, cost) as (start, stop),
-        opened(nest, [replace(first, start=start, stop=stop), *loops[1:]], last),
-    ):
-        yield
+    with nest.balanced(nest.size(pattern.positions(depth)), work_before, cost) as (start, stop):
+        yield replace(first, start=start, stop=stop)
 
 
 def with_dense_top(emitter: Emitter, pattern: Pattern) -> Pattern:
