@@ -38,8 +38,7 @@ def reads(roots: Sequence[Expr], without: Expr | None = None) -> list[Read]:
 
 def fetch(scope: Scope, roots: Sequence[Expr], loop: Loop, later: Value) -> None:
     """Asks for the vectors that the roots will read `later` iterations of an outer loop from here."""
-    if not scope.lanes or scope.lanes.mask is not None:
-        return
+    assert scope.lanes
     for read in reads(roots):
         position, size = read.position, read.dtype.bytes
         stride = position.stride(loop.name)

@@ -20,6 +20,7 @@ _MOST_PIECES = 64
 # Storing a value and loading it back costs about this many instructions.
 _WORTH_KEEPING = 12
 _MOST_UNROLLED = 128
+_ROWS_AHEAD = 16
 
 
 def emit_loops(scope: Scope, call: Term, kernel: Kernel) -> None:
@@ -119,6 +120,9 @@ class _Nest:
         kernel = self.kernel
         if self.busiest is kernel.values[0]:
             self._fetch_next_row(scope)
+        elif kernel.loops[1:] and not self.folds and scope.lanes and scope.lanes.mask is not None:
+            # Short rows have only masked vectors, which otherwise wait for every line of memory.
+            lookahead.fetch(scope, kernel.expressions, kernel.loops[-2], _ROWS_AHEAD)
         if self.kept:
             scope.known[self.kept] = scope.load(self.target)
         if kernel.scan:
