@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
-from hw_support import DTYPES, SCHEDULES, FailedError, compiled, normal, whole
+from hw_support import DTYPES, SCHEDULES, FailedError, compiled, flat, normal, whole
+
+from kina_hw.plan import steps
+from kina_hw.plan.fusion import fuse
 
 SHAPES = [(0, 0), (0, 3), (3, 0), (1, 1), (2, 7), (5, 33), (70, 65), (3, 9000), (9000, 3), (300, 700)]
 
@@ -103,3 +106,28 @@ def test_every_other_element_is_read_to_the_last_and_no_further(dtype):
     halves = compiled(f"fn f[N](x: {dtype}[N]) {{ x[::2] }}")
     for n in [*range(36), 127, 128, 129, 161]:
         halves.agrees(whole(n, dtype=dtype))
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_transpositions_go_in_tiles(schedule):
+    source = """fn f[B, M, N](a: f32[B, M, N], b: f64[N, B, M], c: bf16[M, N], d: i64[M, N]) {
+      (transpose(a) + f32(transpose(b, [1, 0, 2])) * f32(transpose(c)), transpose(b, [2, 1, 0]), transpose(d))
+    }"""
+    turned = compiled(source, SCHEDULES[schedule])
+    assert str(turned.program).count("call turn") == 4
+    for b, m, n in [(0, 3, 2), (1, 0, 2), (1, 2, 0), (1, 1, 1), (2, 17, 3), (3, 64, 65), (2, 130, 207)]:
+        turned.agrees(
+            whole(b, m, n), whole(n, b, m, dtype="f64"), whole(m, n, dtype="bf16"), whole(m, n, dtype="i64")
+        )
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_top_k_sorts_only_what_may_come_first(axis):
+    source = f"fn f[N, K](x: f32[N, N]) where K <= N {{ top_k(x, K, axis = {axis}) }}"
+    (sort,) = (x.statement.op for x in fuse(flat(source))[0].body.steps if isinstance(x, steps.Perform))
+    assert isinstance(sort, steps.Leading)
+    for n, k in [(0, 0), (5, 0), (5, 5), (34, 1), (35, 1), (150, 0), (150, 3), (150, 58), (150, 149)]:
+        # Ties, NaN, and rows in which each element beats all before it.
+        x = np.where(whole(n, n, seed=1) == 4, np.nan, whole(n, n)).astype("f")
+        for each in (x, whole(n, n), np.arange(n * n, dtype="f").reshape(n, n)):
+            compiled(source).agrees(each, K=k)

@@ -20,6 +20,8 @@ FUNCTIONS = {
     "rsqrt": (lambda x: 1 / np.sqrt(x), 1.5),
     "sqrt": (np.sqrt, 0.501),
     "erf": (special.erf, 1.5),
+    "sin": (np.sin, 1.0),
+    "cos": (np.cos, 1.0),
 }
 NUMBERS = [name for name in DTYPES if name != "bool"]
 
@@ -56,6 +58,22 @@ def test_error_in_ulps(name, dtype):
         errors = np.abs(got - exact)[ordinary] / np.spacing(np.abs(rounded[ordinary]))
     # Where the reference is no more precise than the result, it has an error of its own.
     assert errors.max() <= bound + (2 if exact.dtype.itemsize == x.itemsize else 0)
+    np.testing.assert_array_equal(got[~ordinary], rounded[~ordinary])
+    np.testing.assert_array_equal(np.signbit(got[ordinary]), np.signbit(rounded[ordinary]))
+
+
+def test_error_of_powers_in_ulps():
+    random = np.random.default_rng(0)
+    bits = [random.integers(0, 256, 800_000, np.uint8).view("f") for _ in "xy"]
+    x = np.concatenate([bits[0], bits[0], random.uniform(-1, 3, 600_000).astype("f")])
+    y = np.concatenate([bits[1], random.uniform(-2, 2, 200_000), random.normal(0, 30, 600_000)], dtype="f")
+    y[-1000:] = np.round(y[-1000:])
+    (got,) = compiled("fn f[N](x: f32[N], y: f32[N]) { x ** y }")(x, y)
+    with np.errstate(all="ignore"):
+        exact = x.astype("d") ** y.astype("d")
+        rounded = exact.astype("f")
+        ordinary = np.isfinite(rounded)
+        assert (np.abs(got - exact)[ordinary] / np.spacing(np.abs(rounded[ordinary]))).max() <= 1
     np.testing.assert_array_equal(got[~ordinary], rounded[~ordinary])
     np.testing.assert_array_equal(np.signbit(got[ordinary]), np.signbit(rounded[ordinary]))
 

@@ -421,7 +421,8 @@ class Host:
         scratch = self._allocate(
             self.dims.multiply(task_count, value(length * sorting.SCRATCH_BYTES_PER_ELEMENT))
         )
-        sizes = (task_count, rows, value(length), value(stride))
+        wanted = op.count if isinstance(op, steps.Leading) else length
+        sizes = (task_count, rows, value(length), value(stride), value(wanted))
         dtype = tensor(statement.operands[0]).dtype
         sorting.emit_sort(dtype, op.descending, self.call, (source, positions, scratch), sizes)
         self._release(scratch)

@@ -10,6 +10,7 @@ from kina_hw.codegen import blocked, thin
 from kina_hw.codegen.loops import emit_loops
 from kina_hw.codegen.products import Contraction, find_contraction
 from kina_hw.codegen.scope import Scope
+from kina_hw.codegen.turning import emit_turn, find_turn
 from kina_hw.plan.expressions import LOOKUP_PREFIX, LOOP_PREFIX, Expr, Fold, Nest, Position, nodes, volume
 from kina_hw.plan.steps import Kernel
 from kina_hw.targets import Target
@@ -79,6 +80,8 @@ def call_kernel(
         )
         if needs.contraction:
             _emit_contraction(scope, call, needs.contraction, rest[-1])
+        elif turn := find_turn(kernel):
+            emit_turn(scope, call, turn)
         else:
             emit_loops(scope, call, kernel)
 

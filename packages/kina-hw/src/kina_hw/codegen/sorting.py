@@ -1,4 +1,8 @@
-"""`Sort`: a stable merge sort of each row's positions, by integer keys that order as the elements do."""
+"""`Sort`: a stable merge sort of each row's positions, by integer keys that order as the elements do.
+
+Where only the first few are wanted, it sorts a short list again and again, which an element joins only if it
+beats the last of those.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +18,9 @@ from kina_types.core.types import DType
 _ENTRY_BYTES = 16
 SCRATCH_BYTES_PER_ELEMENT = 2 * _ENTRY_BYTES
 
+# The least room in that list for newcomers.
+_SPARE = 32
+
 _GREATEST = (1 << 63) - 1
 
 
@@ -22,22 +29,34 @@ def emit_sort(
 ) -> None:
     """The buffers are the source, the result and scratch memory for each task.
 
-    The sizes are the number of tasks and of rows, the length of a row, and the distance between its elements.
+    The sizes are the number of tasks and of rows, the length of a row, the distance between its elements, and
+    how many of its positions are wanted.
     """
     builder = call.builder
 
     def body(parameters: list[Term]) -> None:
-        call, source, result, scratch, task_count, rows, length, stride = parameters
+        call, source, result, scratch, task_count, rows, length, stride, wanted = parameters
+        room = (wanted * 2 + _SPARE).at_most(length)
         with builder.parallel(call, task_count) as (task, _), builder.range(task, rows, task_count) as row:
             first = row // stride * stride * length + row % stride
-            entries = scratch.offset(task * length * SCRATCH_BYTES_PER_ELEMENT)
-            with builder.range(0, length) as i:
+            own = scratch.offset(task * length * SCRATCH_BYTES_PER_ELEMENT)
+            entries, spare = Variable(own), Variable(own.offset(room * _ENTRY_BYTES))
+            held, worst = Variable(builder.index(0)), Variable(builder.index(0))
+            with builder.range(0, length, carry=(entries, spare, held, worst)) as i:
                 key = _key(elements.load(source, dtype, first + i * stride))
-                entries.store(~key if descending else key, i * 2)
-                entries.store(i, i * 2 + 1)
-            ordered = _merge_sort(entries, length)
-            with builder.range(0, length) as i:
-                result.store(ordered.load(Scalar.I64, i * 2 + 1), first + i * stride)
+                key = ~key if descending else key
+                with builder.when((i < room) | (key < worst.value), [held]):
+                    entries.value.store(key, held.value * 2)
+                    entries.value.store(i, held.value * 2 + 1)
+                    held.value += 1
+                with builder.when(
+                    held.value.equals(room) | i.equals(length - 1), (entries, spare, held, worst)
+                ):
+                    _merge_sort(entries, spare, held.value)
+                    held.value = wanted
+                    worst.value = entries.value.load(Scalar.I64, (wanted - 1).at_least(0) * 2)
+            with builder.range(0, wanted) as i:
+                result.store(entries.value.load(Scalar.I64, i * 2 + 1), first + i * stride)
 
     builder.call_shared((dtype, descending), "sort", Role.KERNEL, [call, *buffers, *sizes], body)
 
@@ -50,14 +69,10 @@ def _key(value: Term) -> Term:
     return value.differs(value).select(_GREATEST, (bits < 0).select(-magnitude, magnitude))
 
 
-def _merge_sort(entries: Term, length: Term) -> Term:
-    """Gives whichever of the two rows ends up sorted."""
-    builder = entries.builder
-    source, spare, run = (
-        Variable(entries),
-        Variable(entries.offset(length * _ENTRY_BYTES)),
-        Variable(builder.index(1)),
-    )
+def _merge_sort(source: Variable, spare: Variable, length: Term) -> None:
+    """The two rows may change places."""
+    builder = length.builder
+    run = Variable(builder.index(1))
     with builder.repeat(lambda: run.value < length, (source, spare, run)):
         with builder.range(0, length, run.value * 2) as start:
             middle = (start + run.value).at_most(length)
@@ -75,4 +90,3 @@ def _merge_sort(entries: Term, length: Term) -> Term:
                 left.value += (~from_right).convert(Scalar.I64)
                 right.value += from_right.convert(Scalar.I64)
         source.value, spare.value, run.value = spare.value, source.value, run.value * 2
-    return source.value

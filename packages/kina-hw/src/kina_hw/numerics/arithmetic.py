@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from kina_hw.numerics import elements, transcendental
 from kina_hw.tile.builder import Variable
@@ -70,7 +69,7 @@ def _power(base: Term, exponent: Term) -> Term:
     if known is not None and known in range(_MOST_MULTIPLIED + 1):
         return _multiplied(base, int(known))
     if base.scalar.is_float:
-        return 1.0 / base if known == -1 else transcendental.library("pow", base, exponent)
+        return 1.0 / base if known == -1 else transcendental.power(base, exponent)
     base, exponent = align((base, exponent))
     result, square = Variable(base.like(1).splat(base.lanes)), Variable(base)
     with base.builder.range(0, base.scalar.bits - 1, carry=(result, square)) as bit:
@@ -107,8 +106,8 @@ FUNCTIONS: dict[Elementwise, tuple[Callable[..., Term], int]] = {
     "rsqrt": (lambda x: 1.0 / x.apply("sqrt"), 12),
     "tanh": (transcendental.tanh, 20),
     "erf": (transcendental.erf, 32),
-    "sin": (partial(transcendental.library, "sin"), 200),
-    "cos": (partial(transcendental.library, "cos"), 200),
+    "sin": (transcendental.sin, 200),
+    "cos": (transcendental.cos, 200),
     "equal": (Term.equals, 1),
     "not_equal": (Term.differs, 1),
     "less": (_ordered(operator.lt), 1),

@@ -1,4 +1,4 @@
-"""exp, log, tanh, erf and their relatives as branch-free vector code.
+"""exp, log, tanh, erf, sin and their relatives as vector code.
 
 `docs/performance.md` has their errors.
 """
@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kina_hw.tile import ir
+from kina_hw.tile.builder import Variable
 from kina_hw.tile.ir import Scalar, Type
 from kina_hw.tile.term import Term, Value, align
 
@@ -58,6 +59,10 @@ _EXP2 = (0.693147004, 0.240222424, 0.0555073358, 0.00967151299, 0.00132647273)
 _TANH_LIMIT = 9.0
 _TANH_ABOVE = (1.0, 0.133839801, 0.00349899638, 2.06612676e-05, 1.34198279e-08)
 _TANH_BELOW = (1.0, 0.46717301, 0.0258902069, 0.000329103874, 7.80473215e-07)
+
+
+# What `math.pi` lacks of pi, and up to where the two reduce an f32 exactly enough.
+_PI_REST, _LONGEST_WAVE = 1.2246467991473532e-16, 2.0**40
 
 
 def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
@@ -168,6 +173,46 @@ def erf(x: Term) -> Term:
     large = (-scale).fma(_polynomial(r, (1.0, *_EXP2)), 1.0)
     small = _polynomial(size * size, _ERF_SMALL).fma(size, size)
     return _with_sign_of((size >= _ERF_SPLIT).select(large, small), x)
+
+
+def sin(x: Term) -> Term:
+    return _wave("sin", x, 0.0)
+
+
+def cos(x: Term) -> Term:
+    return _wave("cos", x, 0.5)
+
+
+def _wave(name: str, x: Term, phase: float) -> Term:
+    """`sin(x + phase * pi)`. For f32 it works in f64, where taking out the multiples of pi loses nothing."""
+    if x.scalar is Scalar.F64:
+        return library(name, x)
+    wide, rounder = x.convert(Scalar.F64), 1.5 * 2.0**52
+    rounded = wide.fma(1 / math.pi, phase) + rounder
+    turns = rounded - rounder - phase
+    r = turns.fma(-_PI_REST, turns.fma(-math.pi, wide))
+    sine = r * _polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)])
+    signed = (sine.bitcast(Scalar.I64) ^ (rounded.bitcast(Scalar.I64) << 63)).bitcast(Scalar.F64)
+    return _or_library(abs(x) < _LONGEST_WAVE, signed.convert(Scalar.F32), name, x)
+
+
+def power(x: Term, y: Term) -> Term:
+    if x.scalar is Scalar.F64:
+        return library("pow", x, y)
+    x, y = align((x, y))
+    ordinary = (x.bitcast(Scalar.I32) >= 0) & (x < math.inf) & (abs(y) < math.inf) & y.differs(0.0)
+    wide = exp(log(x.convert(Scalar.F64)) * y.convert(Scalar.F64))
+    return _or_library(ordinary, wide.convert(Scalar.F32), "pow", x, y)
+
+
+def _or_library(ordinary: Term, value: Term, name: str, *arguments: Term) -> Term:
+    """The value in the ordinary lanes. The library is called only if there are others."""
+    every, result = ordinary, Variable(value)
+    while (half := every.lanes // 2) > 0:
+        every = every.shuffle(range(half)) & every.shuffle(range(half, 2 * half))
+    with value.builder.when(~every, [result]):
+        result.value = ordinary.select(value, library(name, *arguments))
+    return result.value
 
 
 def library(name: str, *arguments: Term) -> Term:

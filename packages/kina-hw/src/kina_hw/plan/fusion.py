@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from kina_hw.numerics.elements import widened
 from kina_hw.plan import steps
@@ -23,14 +24,14 @@ from kina_hw.plan.expressions import (
     outer_folds,
 )
 from kina_hw.plan.indexing import Indexer, Point, gathered, row_major, sliced
-from kina_hw.plan.pieces import Pieces
+from kina_hw.plan.pieces import Pieces, count_uses
 from kina_hw.plan.placement import is_formula, is_tiled, stored_values
 from kina_hw.plan.steps import Kernel, Step, is_buffer, shape, tensor
 from kina_smt import Dim, Solver
 from kina_syntax import Span
 from kina_types.core import ir, ops
 from kina_types.core.types import DType, TensorType
-from kina_types.core.walk import blocks_of
+from kina_types.core.walk import blocks_of, nested
 
 
 def fuse(module: ir.Module, fused: Mapping[ir.Value, bool] | None = None) -> steps.Plan:
@@ -47,6 +48,7 @@ class _Fuser:
         self.indexer = Indexer(function, solver)
         self.pieces = Pieces(function.body)
         self.stored = stored_values(function, self.indexer, self.pieces, fused)
+        self.leading = dict(_leading_sorts(function.body))
         self.formulas: dict[ir.Value, ir.Statement] = {}
         self.aliases: dict[ir.Value, ir.Value] = {}
 
@@ -92,6 +94,8 @@ class _Fuser:
             if steps.works_in_place(op):
                 claims, held = self._claimed(operands, span)
                 yield from claims
+            if statement in self.leading:
+                statement = replace(statement, op=self.leading[statement])
             yield steps.Perform(statement, held, tuple(self.body(block, span) for block in blocks_of(op)))
             if isinstance(op, ops.AsIndex) and is_buffer(operands[0]):
                 self.aliases[statement.results[0]] = held[0]
@@ -188,6 +192,25 @@ class _Fuser:
         kernel = writer.kernel(loops, result, target, value)
         serial = frozenset(loop.name for loop in loops) - loop_names(kernel.position.offset)
         return writer, replace(kernel, accumulate=op.combine == "add", serial=serial)
+
+
+def _leading_sorts(body: ir.Block) -> Iterator[tuple[ir.Statement, steps.Leading]]:
+    """Those that are at once cut to their first positions, as for `top_k`."""
+    pairs = [
+        (statement, op, following)
+        for statement, following in pairwise(nested(body))
+        if isinstance(op := statement.op, ops.Sort) and following.operands == statement.results
+    ]
+    uses = count_uses(body)
+    for statement, op, following in pairs:
+        cut = following.op
+        only = uses[statement.results[0]] == 1
+        if (
+            only
+            and isinstance(cut, ops.Slice)
+            and (cut.starts[op.axis], cut.steps[op.axis]) == (Dim.of(0), Dim.of(1))
+        ):
+            yield statement, steps.Leading(op.axis, op.descending, shape(following.results[0])[op.axis])
 
 
 def _offsets(values: Sequence[Expr]) -> list[Dim]:

@@ -12,15 +12,24 @@ from kina_types.core import ir, ops
 from kina_types.core.walk import blocks_of, nested
 
 
+def _blocks(body: ir.Block) -> list[ir.Block]:
+    return [body, *[block for statement in nested(body) for block in blocks_of(statement.op)]]
+
+
+def count_uses(body: ir.Block) -> Counter[ir.Value]:
+    """As an operand, or as a block's result."""
+    uses = Counter(value for statement in nested(body) for value in statement.operands)
+    uses.update(value for block in _blocks(body) for value in block.results)
+    return uses
+
+
 class Pieces:
     """`absorbed` has the results of the concatenations that never exist by themselves."""
 
     def __init__(self, body: ir.Block) -> None:
-        blocks = [body, *[block for statement in nested(body) for block in blocks_of(statement.op)]]
-        uses = Counter(value for statement in nested(body) for value in statement.operands)
-        uses.update(value for block in blocks for value in block.results)
+        uses = count_uses(body)
         self.absorbed: dict[ir.Value, ir.Statement] = {}
-        for block in blocks:
+        for block in _blocks(body):
             joined = {each.results[0]: each for each in block.statements if isinstance(each.op, ops.Concat)}
             inner = (value for statement in joined.values() for value in statement.operands)
             self.absorbed.update(

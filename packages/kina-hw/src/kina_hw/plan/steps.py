@@ -22,6 +22,13 @@ class Independent(ops.For):
 
 
 @dataclass(frozen=True, slots=True)
+class Leading(ops.Sort):
+    """A sort that need only write the first `count` positions along its axis, since no other is read."""
+
+    count: Dim
+
+
+@dataclass(frozen=True, slots=True)
 class Kernel:
     """`for loops: targets = values`, where all targets have one position.
 
