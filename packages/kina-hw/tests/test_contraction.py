@@ -107,6 +107,14 @@ def test_windows_are_multiplied_where_they_lie(dtype, schedule):
         function.agrees(whole(b, c, h, w, dtype=dtype), whole(o, c, k, k, dtype=dtype), tolerance=1e-6)
 
 
+def test_a_depthwise_convolution_packs_nothing():
+    convolution = compiled("""fn f[B, C, H, W](x: f32[B, C, H, W], w: f32[C, 3, 3]) where H >= 3, W >= 3 {
+      einsum("bchwij,cij->bchw", windows(windows(x, -2, 3, 1), -2, 3, 1), w)
+    }""")
+    convolution.agrees(whole(2, 5, 9, 83), whole(5, 3, 3))
+    assert convolution.allocations == [4 * 2 * 5 * 7 * 81]
+
+
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_vectors_on_either_side(schedule):
     source = """fn f[H, K, N](v: f32[K], w: bf16[K, N], u: f32[N, K], q: f32[H, K], keys: f32[H, N, K]) {

@@ -194,9 +194,11 @@ def find_contraction(kernel: Kernel) -> Contraction | None:
         return None
     batch = tuple(loop for loop in kernel.loops if loop not in own)
     found = _contraction(kernel, fold, (batch, rows or _ONE_ROW, columns), left, right)
-    if rows and _is_windows(right, fold.loops, columns):
-        return replace(_contraction(kernel, fold, (batch, columns, rows), right, left), upright=found)
-    return found
+    if not _is_windows(right, fold.loops, columns):
+        return found
+    if not rows:
+        return None  # One filter for each image, as in a depthwise convolution, is best left to plain loops.
+    return replace(_contraction(kernel, fold, (batch, columns, rows), right, left), upright=found)
 
 
 def _contraction(kernel: Kernel, fold: Fold, nests: Sequence[Nest], left: Expr, right: Expr) -> Contraction:
