@@ -42,6 +42,17 @@ def wheel(distribution, srcs, extension = None):
         visibility = ["//visibility:public"],
     )
 
+def _bytecode(sources):
+    """The target `bytecode`, which each sandboxed test would otherwise compile again."""
+    places = [source.removesuffix(".py").rpartition("/") for source in sources]
+    native.genrule(
+        name = "bytecode",
+        srcs = sources,
+        outs = ["%s/__pycache__/%s.cpython-311.pyc" % (folder, stem) for folder, _, stem in places],
+        cmd = "$(execpath //tools/rules:byte_compile) $(SRCS) $(OUTS)",
+        tools = ["//tools/rules:byte_compile"],
+    )
+
 def kina_package(name, deps, data = [], extras = {}, test_deps = [], wheel_srcs = [], extension = None):
     """A package's library, wheel and tests.
 
@@ -54,10 +65,12 @@ def kina_package(name, deps, data = [], extras = {}, test_deps = [], wheel_srcs 
       wheel_srcs: what its build hook reads outside this directory.
       extension: the extension module for its wheel.
     """
+    sources = native.glob(["src/**/*.py"])
+    _bytecode(sources)
     py_library(
         name = name,
-        srcs = native.glob(["src/**/*.py"]),
-        data = native.glob(["src/**"], exclude = LEFTOVERS + ["src/**/*.py"]) + data,
+        srcs = sources,
+        data = native.glob(["src/**"], exclude = LEFTOVERS + ["src/**/*.py"]) + data + [":bytecode"],
         imports = ["src"],
         visibility = ["//visibility:public"],
         deps = deps,
