@@ -27,6 +27,7 @@ def only(checked):
     ("body", "code", "counterexample", "words"),
     [
         ("parallel i in 0..N by T { y[i : i + T] = 0 }", "K2210", {"N": 1, "T": 2, "i": 0}, "from 0 to 2"),
+        ("parallel i in 0..N by T { y[i : i + T] = 0 }", "K2210", {"N": 1, "T": 2, "i": 0}, "use `.masked["),
         (
             "parallel i in 0..N by 4 { y.masked[i : i + 5] = 0 }",
             "K6250",

@@ -7,6 +7,7 @@ runs only if it was not left checks again what was proved.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -46,7 +47,7 @@ def relax_signature(context: Context, signature: Signature, region: Region | Non
             if not context.proves(
                 *(fact for extent in found for fact in natural(extent)), region=region or context.region
             ):
-                raise errors.unsized_exit(show(tensor, signature.binds))
+                raise errors.unsized_exit(re.sub(r"'\d+", "", show(tensor, signature.binds)))
     return Signature(types, signature.binds)
 
 

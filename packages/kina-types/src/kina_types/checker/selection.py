@@ -122,6 +122,8 @@ def cut(scope: Scope, stretch: Stretch, length: Dim, label: str) -> tuple[Dim, D
         help = None
         if any(bound is not None and bound.variables and (-bound).natural for bound in (start, stop)):
             help = f"only a negative literal counts from the end: subtract from {length}"
+        elif stop is not None and not stop.variables.isdisjoint(scope.frame.strided):
+            help = f"if the last tile may overhang, use `.masked[...]`, or end at `minimum(..., {length})`"
         scope.demand(goal, Code.SLICE, title, label, detail, help)
     stride = -step if backwards else step
     count = (high - low + stride - 1) // stride
