@@ -39,7 +39,7 @@ def reads(roots: Sequence[Expr], without: Expr | None = None) -> list[Read]:
 def fetch(scope: Scope, roots: Sequence[Expr], loop: Loop, later: Value) -> None:
     """Asks for the vectors that the roots will read `later` iterations of an outer loop from here."""
     assert scope.lanes
-    for read in reads(roots):
+    for read in (each for each in reads(roots) if each.free <= scope.open):
         position, size = read.position, read.dtype.bytes
         stride = position.stride(loop.name)
         if position.stride(scope.lanes.loop) == Dim.of(1) and stride is not None and stride.constant != 0:
