@@ -17,11 +17,14 @@ from kina_smt import Compare, Dim, Discharged, Refuted
 TARGET = kina_hw.target_named("x86-64-v4")
 ADD = "fn f[M, N](a: f32[M, N], b: f32[N]) -> f32[M, N] { a + b }"
 TURN = "fn f[A, B, C](a: f32[A, B, C]) -> f32[C, B, A] { transpose(a, [2, 1, 0]) }"
+CROP = "fn f[A, B, C](a: f32[A, B + 1, C + 1]) -> f32[A, B, C] { a[:, 1:, 1:] }"
 LOOKUP = "fn f[V, D, S](a: f32[V, D], t: Index[V][S]) -> f32[S, D] { a[t] }"
 PRODUCT = "fn f[M, K, N](a: f32[M + 17, K], b: f32[K, N]) -> f32[M + 17, N] { a @ b }"
 PROVED = [
     ADD,
     TURN,
+    CROP,
+    "fn f[N](a: f32[N]) { a[::2] }",
     LOOKUP,
     PRODUCT,
     "fn f[M, N](a: f32[M, N]) -> f32 { sum(a * a) }",
@@ -97,7 +100,7 @@ def test_panels_that_are_too_far_apart_are_caught(monkeypatch):
 
 def test_a_counter_that_does_not_carry_is_not_trusted(monkeypatch):
     plant(monkeypatch, scope.Scope, "runs", "digits[0].value += carry", "digits[0].value += 1")
-    found = verdict(TURN)
+    found = verdict(CROP)
     assert found.proved < found.accesses
 
 
