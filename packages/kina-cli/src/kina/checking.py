@@ -13,6 +13,7 @@ import kina_types
 from kina import progress
 from kina_hw.targets import ALL_TARGETS, Target
 from kina_syntax import Diagnostic
+from kina_syntax.collector import uncollected
 from kina_types import Checked
 from kina_types.core.annotations import is_refined
 from kina_types.core.capabilities import mentions
@@ -22,10 +23,12 @@ from kina_types.core.tiles import has_kernels
 from kina_types.core.walk import callees, nested
 
 
+@uncollected()
 def check(text: str, path: str | None = None) -> Checked:
     return completed(kina_types.check(text, path))
 
 
+@uncollected()
 def check_file(path: str | os.PathLike[str], target: Target | None = None) -> Checked:
     """With a target, also whether the program can be compiled for it."""
     with progress.doing(f"checking {os.fspath(path)}"):

@@ -14,7 +14,6 @@ from kina.backends import BACKENDS
 from kina.entry import Entry, entry_for
 from kina.errors import CompileError, CompileWarning, fault, whole_file
 from kina.program import Program, accept
-from kina_syntax.collector import uncollected
 
 
 class Module:
@@ -58,8 +57,7 @@ def _module(check: Callable[[], kina_types.Checked], name: str, backend: str, mp
     if backend not in BACKENDS:
         raise ValueError(f"there is no back end {backend!r}; choose one of {', '.join(map(repr, BACKENDS))}")
     try:
-        with uncollected():
-            checked = check()
+        checked = check()
     except Exception as error:
         raise CompileError([fault(error, "checking the program", whole_file(name))]) from error
     program = accept(checked)

@@ -16,7 +16,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    from kina.checking import check_file
+    from kina_syntax.collector import uncollected
+
+    with uncollected():
+        from kina.checking import check_file
     from kina.commands.output import print_diagnostics
     from kina.errors import whole_file
     from kina_hw import TargetError, target_named
