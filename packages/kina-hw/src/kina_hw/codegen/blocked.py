@@ -9,8 +9,8 @@ from itertools import accumulate
 
 from kina_hw.codegen import microkernel, tasks
 from kina_hw.codegen.lookahead import Lookahead, reads
-from kina_hw.codegen.microkernel import Blocking, Rows
-from kina_hw.codegen.products import Block, Contraction, Interval, Layout, Matrix, along_depth
+from kina_hw.codegen.microkernel import Blocking
+from kina_hw.codegen.products import Block, Contraction, Interval, Layout, Matrix, Rows, along_depth
 from kina_hw.codegen.scope import Scope
 from kina_hw.plan.expressions import Nest, Read, merge_loops
 from kina_hw.targets import Target
@@ -151,21 +151,15 @@ class _Multiplier:
         if kernel.values != (contraction.fold,):
             return None
         result = Matrix.of(kernel.targets[0], contraction.rows, contraction.columns)
-        found = result.in_memory(self._within(strip), (strip.rows, strip.columns))
-        return found and Rows(*found)
+        return result.in_memory(self._within(strip), (strip.rows, strip.columns))
 
     def _multiply(
         self, strip: _Round, left: Rows, sums: Term, ahead: Lookahead, result: Rows | None = None
     ) -> None:
         rows, columns, depth = (stop - start for start, stop in (strip.rows, strip.columns, strip.depth))
-        # Columns are packed up to a whole vector, so only whole vectors are computed.
-        sizes = (
-            rows,
-            (columns if result else columns + self.blocking.lanes - 1)
-            // self.blocking.lanes
-            * self.blocking.lanes,
-            depth,
-        )
+        # Columns are packed up to a whole vector. A result has whole ones already, and no room for more.
+        lanes = self.blocking.lanes
+        sizes = rows, columns // lanes * lanes if result else columns.round_up(lanes), depth
         operands = left, self.right, sums, result or Rows(sums, self.builder.index(self.blocking.sums_stride))
         microkernel.multiply(
             self.blocking, self.contraction.step, operands, [*sizes, strip.depth[0] > 0], ahead
@@ -205,7 +199,7 @@ class _Multiplier:
         """A strip of the left operand, copied unless its rows can be read where they lie."""
         scope, block, stride = self._within(strip), self._left_block(strip), self.blocking.left_stride
         if self.blocking.left_by_rows and (found := self.source.in_memory(scope, block)):
-            return Rows(*found)
+            return found
         self.source.copy(scope, block, self.left, Layout(stride))
         return Rows(self.left, self.builder.index(stride))
 

@@ -8,38 +8,25 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from kina_hw.codegen.lookahead import LINE, LIST_BYTES, Cursor, Lookahead
-from kina_hw.codegen.products import Layout, transposed
+from kina_hw.codegen.products import Layout, Rows, transposed
 from kina_hw.codegen.scope import Scope
 from kina_hw.plan.expressions import Fold
 from kina_hw.targets import Target
 from kina_hw.tile import ir
 from kina_hw.tile.builder import Variable
 from kina_hw.tile.ir import Role, Scalar
-from kina_hw.tile.notes import Counts, Spans
+from kina_hw.tile.notes import Counts
 from kina_hw.tile.term import Term, Value
-from kina_smt import Atom, Dim
+from kina_smt import Dim
 from kina_smt import Variable as Name
 
 # Loads a tile's elements of the left operand, one for each row, at the sum of two places along the depth.
 _Factors: TypeAlias = Callable[[Term, int], Iterator[Term]]
 
 _UNROLL = 4
-
-
-class Rows(NamedTuple):
-    """A matrix in memory, whose rows are `stride` elements apart."""
-
-    start: Term
-    stride: Term
-
-    def note_size(self, rows: Term, columns: Term, element_bytes: int) -> None:
-        """Lets the bounds prover place the matrix in its tensor once, and then each tile in the matrix."""
-        atoms: dict[Atom, Term] = {Name("rows"): rows, Name("columns"): columns, Name("stride"): self.stride}
-        count = (Dim.var("rows") - 1) * Dim.var("stride") + Dim.var("columns")
-        rows.builder.note(Spans(self.start, count * element_bytes, atoms))
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from kina_hw.codegen import costs
 from kina_hw.codegen.scope import Scope
@@ -33,8 +33,10 @@ from kina_hw.plan.expressions import (
 )
 from kina_hw.plan.steps import Kernel
 from kina_hw.tile.ir import Scalar
+from kina_hw.tile.notes import Spans
 from kina_hw.tile.term import Term, Value
-from kina_smt import Dim
+from kina_smt import Atom, Dim
+from kina_smt import Variable as Name
 from kina_types.core.types import DType
 
 Interval: TypeAlias = tuple[Term, Term]
@@ -58,6 +60,19 @@ class Layout:
         return column + row * self.stride
 
 
+class Rows(NamedTuple):
+    """A matrix in memory, whose rows are `stride` elements apart."""
+
+    start: Term
+    stride: Term
+
+    def note_size(self, rows: Term, columns: Term, element_bytes: int) -> None:
+        """Lets the bounds prover place the matrix in its tensor once, and then each tile in the matrix."""
+        atoms: dict[Atom, Term] = {Name("rows"): rows, Name("columns"): columns, Name("stride"): self.stride}
+        count = (Dim.var("rows") - 1) * Dim.var("stride") + Dim.var("columns")
+        rows.builder.note(Spans(self.start, count * element_bytes, atoms))
+
+
 @dataclass(frozen=True, slots=True)
 class Matrix:
     """An expression over two groups of loops, each counted in row-major order. Vectors follow the second."""
@@ -71,17 +86,17 @@ class Matrix:
         (outer, inner), (value,) = merge_loops([outer, inner], [value])
         return Matrix(value, outer, inner)
 
-    def in_memory(self, scope: Scope, block: Block) -> tuple[Term, Term] | None:
-        """A block's corner and the stride of its rows, if vectors can be loaded from it as they are."""
+    def in_memory(self, scope: Scope, block: Block) -> Rows | None:
+        """A block that lies in evenly spaced, ascending rows, with elements as registers hold them."""
         read, (outer, *above), (inner, *beside) = self.value, self.outer, self.inner
         if not isinstance(read, Read) or above or beside or read.position.lookups:
             return None
-        stride = read.position.stride(outer.name)
-        plain = read.dtype.bytes * 8 == elements.register(read.dtype).bits
-        forwards = stride is not None and all(factor > 0 for _, factor in stride.terms)
-        if not (plain and forwards) or stride is None or read.position.stride(inner.name) != Dim.of(1):
+        down, along = (read.position.stride(loop.name) for loop in (outer, inner))
+        if down is None or along != Dim.of(1) or any(factor < 0 for _, factor in down.terms):
             return None
-        return scope.inside({outer: block[0][0], inner: block[1][0]}).pointer(read), scope.dim(stride)
+        if read.dtype.bytes * 8 != elements.register(read.dtype).bits:
+            return None
+        return Rows(scope.inside({outer: block[0][0], inner: block[1][0]}).pointer(read), scope.dim(down))
 
     def copy(self, outside: Scope, block: Block, to: Term, layout: Layout) -> None:
         """Stores whole vectors: the zeros after the end of a run land in padding, or under the next run."""
